@@ -3,7 +3,8 @@
 import gzip
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from datetime import date
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ import pyarrow.compute as pc
 
 from chain.corpus import lines
 from chain.corpus.columns import Report
-from chain.corpus.parquet import read_parquet
+from chain.corpus.parquet import read_columns, read_parquet
 from chain.errors import ChainError, no_such_corpus
 
 LINE_READERS = {
@@ -68,6 +69,52 @@ def stem(path: str | Path) -> str:
     """Return `posts` for posts.csv.gz."""
     path = expanded(path).absolute()
     return path.resolve().name if path.is_dir() else _unzipped(path).stem
+
+
+def read_rows(
+    files: Iterable[Path],
+    column: str | None,
+    extra: Sequence[str] = (),
+    report: Report = lambda chosen: None,
+    encoding: str | None = None,
+) -> Iterator[pa.RecordBatch]:
+    """Yield a row for every record: its raw text, then a column for each name in `extra`, all as strings."""
+    for path in files:
+        try:
+            for arrays in _columns(path, column, extra, report):
+                count = len(arrays) - len(extra)
+                yield pa.record_batch([_joined(arrays[:count]), *arrays[count:]], names=["text", *extra])
+        except UnicodeError as error:
+            raise ChainError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+        except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+            raise ChainError(f"Cannot read {path}: {error}. Check that the file is whole and readable.") from error
+
+
+def _columns(path: Path, column: str | None, extra: Sequence[str], report: Report) -> Iterator[Sequence[pa.Array]]:
+    with ExitStack() as stack:
+
+        def opened() -> BinaryIO:
+            file = stack.enter_context(path.open("rb"))
+            return cast(BinaryIO, gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+
+        if _suffix(path) == ".parquet":
+            yield from read_columns(path, opened(), column, extra, report)
+            return
+        first, *others = [None] if column is None else column.split("+")
+        readers = [_read(path, opened(), first, None, report)]
+        readers += [_read(path, opened(), name, None, lambda chosen: None) for name in [*others, *extra]]
+        yield from zip(*readers, strict=True)
+
+
+def _joined(parts: Sequence[pa.Array]) -> pa.Array:
+    """Join each row's filled parts by a blank line. A deleted part deletes the post."""
+    text, *others = parts
+    for other in others:
+        left, right = (pc.utf8_trim_whitespace(part).fill_null("") for part in (text, other))
+        both = pc.binary_join_element_wise(text, other, pa.scalar("\n\n", pa.large_string()))
+        both = pc.if_else(pc.is_in(left, NO_POST[1:]), text, pc.if_else(pc.is_in(right, NO_POST[1:]), other, both))
+        text = pc.if_else(pc.equal(right, ""), text, pc.if_else(pc.equal(left, ""), other, both))
+    return text
 
 
 def read_batches(

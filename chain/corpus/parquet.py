@@ -1,6 +1,6 @@
 """Reading posts from parquet, needed columns only."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from itertools import islice
 from pathlib import Path
@@ -32,8 +32,47 @@ def text_routes(path: Path, source: pq.ParquetFile, column: str | None) -> list[
     return [fields[i][0] for i in chosen]
 
 
-def needed_columns(path: Path, schema: pa.Schema, routes: list[nested.Route], before: date | None) -> list[str]:
-    """Return the columns that hold the text, and the date column if there is a date filter."""
+def needed_columns(path: Path, source: pq.ParquetFile, column: str | None, extra: Sequence[str] = ()) -> list[str]:
+    """Return the top-level columns that hold the text and the extra fields."""
+    if isinstance(source, pa.Schema):  # The older form: a schema, the text's routes and a date.
+        return _dated_columns(path, source, column, extra)  # type: ignore[arg-type]
+    parts, others = _select(path, source, column, extra)
+    return list(dict.fromkeys(route[0] for route in [*sum(parts, []), *others]))
+
+
+def read_columns(
+    path: Path, file: BinaryIO, column: str | None, extra: Sequence[str], report: columns.Report
+) -> Iterator[list[pa.Array]]:
+    source = pq.ParquetFile(file)
+    parts, others = _select(path, source, column, extra)
+    report(" + ".join(columns.describe([nested.name_of(route) for route in part]) for part in parts))
+    for batch in source.iter_batches(columns=needed_columns(path, source, column, extra)):
+        texts = [_first_filled([_texts_at(batch, route) for route in part]) for part in parts]
+        yield [*texts, *(_texts_at(batch, route) for route in others)]
+
+
+def _first_filled(arrays: list[pa.Array]) -> pa.Array:
+    texts, *stand_ins = arrays
+    for stand_in in stand_ins:
+        texts = pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, stand_in)
+    return texts
+
+
+def _select(
+    path: Path, source: pq.ParquetFile, column: str | None, extra: Sequence[str]
+) -> tuple[list[list[nested.Route]], list[nested.Route]]:
+    routes = [route for route, _ in _fields(source.schema_arrow, ())]
+    names = list(map(nested.name_of, routes))
+    others = []
+    for name in extra:
+        if (index := columns.index_of(names, name)) is None:
+            raise ChainError(f"{path} has no column '{name}'. Its columns are {', '.join(map(repr, names))}.")
+        others.append(routes[index])
+    wanted = [column] if column is None or column in names else column.split("+")
+    return [text_routes(path, source, part) for part in wanted], others
+
+
+def _dated_columns(path: Path, schema: pa.Schema, routes: list[nested.Route], before: date | None) -> list[str]:
     if before is not None and DATE not in schema.names:
         raise ChainError(f"{path} has no '{DATE}' column to filter on. Check the path, or set dataset.before=null.")
     return list(dict.fromkeys([route[0] for route in routes] + [DATE] * (before is not None)))
@@ -45,7 +84,7 @@ def read_parquet(
     source = pq.ParquetFile(file)
     routes = text_routes(path, source, column)
     report(columns.describe([nested.name_of(route) for route in routes]))
-    for batch in source.iter_batches(columns=needed_columns(path, source.schema_arrow, routes, before)):
+    for batch in source.iter_batches(columns=_dated_columns(path, source.schema_arrow, routes, before)):
         texts, *stand_ins = (_texts_at(batch, route) for route in routes)
         for stand_in in stand_ins:
             texts = pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, stand_in)
@@ -64,6 +103,9 @@ def _texts_at(batch: pa.RecordBatch, route: nested.Route) -> pa.Array:
     values = batch[route[0]]
     for name in route[1:]:
         values = pc.struct_field(values, values.type.get_field_index(name))
+    if pa.types.is_timestamp(values.type):
+        seconds = values.cast(pa.timestamp("s"), safe=False).cast(pa.large_string())
+        return pc.binary_replace_slice(pc.binary_replace_slice(seconds, 10, 11, "T"), 19, 19, "Z")
     return values.cast(pa.large_string())
 
 
