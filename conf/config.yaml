@@ -13,14 +13,43 @@ dataset:
   name: null
   hub: null
   revision: null
+  subset: null
+  split: null
+  files: null
   path: null
+  encoding: null
   text_column: null
+  first_paragraph: false
   instruction: Write a post.
   min_tokens: 3
   max_tokens: 200
   max_posts: 200000
   language: null
   before: null
+  date_column: date
+  # chain/config/dataset.py repeats the defaults of these sections: a corpus's origin lists only what differs.
+  clean:
+    entities: true
+    links: true
+    hashtags: true
+    tldr: false
+    deleted: true
+    retweets: true
+    length: true
+    duplicates: true
+  where:
+    column: null
+    values: null
+  party:
+    left_share: null
+    column: party
+    left: [D, Democrat, Democratic, left, liberal]
+    right: [R, Republican, right, conservative]
+  band:
+    metric: null
+    low: null
+    high: null
+    by: value
 
 lora:
   rank: 16

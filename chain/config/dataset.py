@@ -1,11 +1,16 @@
-"""The settings that select the human posts."""
+"""The settings that select the human posts.
 
+A key with a default here stays out of a corpus's origin while it has that value, so stored runs still match.
+"""
+
+from contextlib import suppress
 from datetime import date
-from typing import Annotated
+from fractions import Fraction
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
-from chain.config.fields import Section, Text
+from chain.config.fields import Section, Share, Text, listed
 
 
 def _day(value: object) -> object:
@@ -16,15 +21,69 @@ def _day(value: object) -> object:
         raise ValueError("it must be a date such as 2020-06-01") from None
 
 
+def _number(value: object) -> object:
+    """Let a tertile be typed as 1/3."""
+    if isinstance(value, str):
+        with suppress(ValueError, ZeroDivisionError):
+            return float(Fraction(value))
+    return value
+
+
+Names = Annotated[list[Text], BeforeValidator(listed), Field(min_length=1)]
+Bound = Annotated[float | None, BeforeValidator(_number)]
+
+
+class Clean(Section):
+    """A switch for each rule."""
+
+    entities: bool = True
+    links: bool = True
+    hashtags: bool = True
+    tldr: bool = False
+    deleted: bool = True
+    retweets: bool = True
+    length: bool = True
+    duplicates: bool = True
+
+
+class Where(Section):
+    column: Text | None = None
+    values: Names | None = None
+
+
+class Party(Section):
+    left_share: Share | None = None
+    column: Text = "party"
+    left: Names = Field(default=["D", "Democrat", "Democratic", "left", "liberal"])
+    right: Names = Field(default=["R", "Republican", "right", "conservative"])
+
+
+class Band(Section):
+    metric: Text | None = None
+    low: Bound = None
+    high: Bound = None
+    by: Literal["value", "quantile"] = "value"
+
+
 class Dataset(Section):
     name: Text | None
     hub: Text | None
     revision: Text | None
+    subset: Text | None = None
+    split: Names | None = None
+    files: Names | None = None
     path: Text | None
+    encoding: Text | None = None
     text_column: Text | None
+    first_paragraph: bool = False
     instruction: Text
     min_tokens: PositiveInt
     max_tokens: PositiveInt
     max_posts: PositiveInt
     language: Text | None
     before: Annotated[date | None, BeforeValidator(_day)]
+    date_column: Text = "date"
+    clean: Clean = Clean()
+    where: Where = Where()
+    party: Party = Party()
+    band: Band = Band()

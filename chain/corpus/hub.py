@@ -1,84 +1,114 @@
-"""Fetching scattered parts of a parquet dataset on the Hugging Face hub."""
+"""Fetching a dataset, or an even part of it, from the Hugging Face hub."""
 
-import logging
 import math
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
 
-import fsspec
-import pyarrow.parquet as pq
-
-from chain import seeds
 from chain.config import Dataset
-from chain.corpus.parquet import needed_columns, text_routes
-from chain.errors import ChainError
+from chain.corpus import copies, files, scatter
+from chain.errors import ChainError, suggest
 from chain.protocols import Progress
-from metrics.hub import explain
+from metrics.hub import explain, first_line
 
-log = logging.getLogger(__name__)
-
-# A row group of an author-sorted corpus holds few authors, so the sample needs many groups as well as many rows.
-MIN_GROUPS = 2000
-ROWS_PER_POST = 10  # The paper's filters keep about a sixth of 100M_tweets.
-BLOCK_BYTES = 1 << 18
+CONVERTED = "or try the hub's own conversion with dataset.revision=refs/convert/parquet"
 
 
-def download(repo: str, settings: Dataset, folder: Path, progress: Progress) -> tuple[list[Path], str | None]:
-    """Copy the needed columns of evenly scattered row groups of every shard into `folder`.
+@dataclass(frozen=True)
+class Download:
+    files: dict[Path, str]  # Each local file, and its name in the repository.
+    commit: str
+    note: str  # What was read.
+    whole: bool
 
-    Return the files, and the commit that they come from.
-    """
+
+def download(repo: str, settings: Dataset, folder: Path, progress: Progress) -> Download:
+    """Fetch row groups of parquet into `folder`, or whole files of other formats into the hub's own cache."""
+    from huggingface_hub import HfApi
+
     try:
-        shards, commit = _shards(repo, settings.revision)
-        share = 1 / len(shards)
-        targets = [folder / f"{number:05d}.parquet" for number in range(len(shards))]
-        rows_read = rows_seen = 0
-        workers = ThreadPoolExecutor(4)
-        try:
-            jobs = [workers.submit(_copy, url, to, share, settings) for url, to in zip(shards, targets, strict=True)]
-            for done, job in enumerate(jobs):
-                progress("downloading", done, len(jobs))
-                read, seen = job.result()
-                rows_read, rows_seen = rows_read + read, rows_seen + seen
-        finally:
-            workers.shutdown(wait=False, cancel_futures=True)
+        # Asked first because `datasets` hides why the hub refused, and would take a local folder of the same name.
+        commit = str(HfApi().dataset_info(repo, revision=settings.revision, timeout=30).sha)
+        names, splits = _named(repo, commit, settings) if settings.files else _declared(repo, commit, settings)
+        if all(name.endswith(".parquet") for name in names):
+            urls = {f"hf://datasets/{repo}@{commit}/{name}": name for name in names}
+            parts, read, whole = scatter.fetch(list(urls), settings, folder, progress)
+            local = {path: urls[url] for path, url in parts.items()}
+        else:
+            local = _whole_files(repo, commit, names, settings, progress)
+            read, whole = f"{len(local):,} of {len(names):,} files", len(local) == len(names)
     except ChainError:
         raise
     except Exception as error:  # datasets, huggingface_hub and their HTTP client each raise their own kinds.
-        raise ChainError(explain(error, f"the dataset {repo}", "set dataset.path to a local copy")) from error
-    log.info(f"Read {rows_read:,} of the {rows_seen:,} rows of {repo}, from all {len(shards)} shards.")
-    return targets, commit
+        what = f"the dataset {repo}" + f" at revision {settings.revision}" * (settings.revision is not None)
+        raise ChainError(explain(error, what, "set dataset.path to a local copy")) from error
+    which = f" in {len(splits)} splits" if len(splits) > 3 else f" ({', '.join(splits)})" if splits else ""
+    return Download(local, commit, f"Read {read} of {repo}{which}, at commit {commit[:10]}.", whole)
 
 
-def _shards(repo: str, revision: str | None) -> tuple[list[str], str | None]:
-    """Return the addresses of the training split's files, pinned to one commit, and that commit."""
-    import datasets
+def _named(repo: str, commit: str, settings: Dataset) -> tuple[list[str], list[str]]:
+    """Return the files that `dataset.files` names, and the splits that were asked for."""
     from huggingface_hub import HfApi
 
+    every = sorted(HfApi().list_repo_files(repo, revision=commit, repo_type="dataset"))
+    for pattern in settings.files or []:
+        if not any(copies.matches(PurePosixPath(name), [pattern]) for name in every):
+            hint = suggest(pattern, every, "See the files on its hub page.")
+            raise ChainError(f"{repo} has no file '{pattern}'. {hint} Check dataset.files.")
+    if settings.subset:
+        raise ChainError("dataset.files and dataset.subset both choose files on the hub. Set one of them to null.")
+    found = [file for file in map(PurePosixPath, every) if copies.matches(file, settings.files or [])]
+    return list(map(str, copies.of_splits(found, settings.split, repo))), settings.split or []
+
+
+def _declared(repo: str, commit: str, settings: Dataset) -> tuple[list[str], list[str]]:
+    """Return the files that `datasets` finds for the subset and splits, and those splits. No script is run."""
+    import datasets
+
     datasets.disable_progress_bars()
-    # Asked first because `datasets` hides why the hub refused, and would take a local folder of the same name.
-    commit = HfApi().dataset_info(repo, revision=revision, timeout=30).sha
-    files = datasets.load_dataset_builder(repo, revision=commit).config.data_files
-    shards = sorted(map(str, (files or {}).get("train", [])))
-    if not shards or not all(shard.startswith("hf://") and shard.endswith(".parquet") for shard in shards):
-        raise ChainError(f"{repo} has no train split in parquet on the hub. Download it, and set dataset.path.")
-    return shards, commit
+    if Path(repo).is_dir():
+        raise ChainError(f"The folder {repo} hides the hub's dataset. Set dataset.path to read it, or run elsewhere.")
+    try:
+        declared = datasets.load_dataset_builder(repo, settings.subset, revision=commit).config.data_files or {}
+    except (ValueError, RuntimeError, datasets.exceptions.DataFilesNotFoundError) as error:
+        raise _unlisted(repo, commit, settings.subset, error) from error
+    by_split = {str(split): list(map(str, urls)) for split, urls in declared.items()}
+    splits = settings.split or list(by_split)
+    for split in splits:
+        if split not in by_split:
+            raise copies.no_split(repo, split, list(by_split))
+    urls = sorted({url for split in splits for url in by_split[split]})
+    if not urls or not all(url.startswith("hf://") and f"@{commit}/" in url for url in urls):
+        raise ChainError(f"{repo} keeps no data files on the hub. Download its data, and set dataset.path.")
+    return [url.partition(f"@{commit}/")[2] for url in urls], splits
 
 
-def _copy(url: str, target: Path, share: float, settings: Dataset) -> tuple[int, int]:
-    """Fetch one shard's `share` of the sample. Return the rows read, and the rows that it has."""
-    with fsspec.open(url, block_size=BLOCK_BYTES) as file:
-        shard = pq.ParquetFile(file)
-        routes = text_routes(Path(url), shard, settings.text_column)
-        names = needed_columns(Path(url), shard.schema_arrow, routes, settings.before)
-        rows, groups = shard.metadata.num_rows, shard.num_row_groups
-        for_rows = share * ROWS_PER_POST * settings.max_posts * groups / max(rows, 1)
-        count = min(groups, math.ceil(max(for_rows, share * MIN_GROUPS)))
-        offset = seeds.uniforms(seeds.derive(0, "row groups", target.name), 1)[0]
-        read = 0
-        with pq.ParquetWriter(target, shard.schema_arrow.empty_table().select(names).schema) as writer:
-            for step in range(count):
-                table = shard.read_row_group(int((step + offset) * groups / count), names, use_threads=False)
-                writer.write_table(table.select(names))
-                read += table.num_rows
-    return read, rows
+def _unlisted(repo: str, commit: str, subset: str | None, error: Exception) -> ChainError:
+    import datasets
+
+    if re.match(r"Config name is missing|BuilderConfig .* not found", str(error)):
+        known = datasets.get_dataset_config_names(repo, revision=commit)
+        offer = f"Choose from {', '.join(known[:8])}{f' and {len(known) - 8} more' * (len(known) > 8)}."
+        if subset is None:
+            return ChainError(f"{repo} has several subsets, so set dataset.subset. {offer}")
+        return ChainError(f"{repo} has no subset '{subset}'. {suggest(subset, known, offer)} Check dataset.subset.")
+    return ChainError(f"Cannot list {repo}: {first_line(error)}.\nName its data files in dataset.files, {CONVERTED}.")
+
+
+def _whole_files(repo: str, commit: str, names: list[str], settings: Dataset, progress: Progress) -> dict[Path, str]:
+    """Other formats cannot be entered in the middle. Of many large files, take evenly scattered ones."""
+    from huggingface_hub import HfApi, hf_hub_download
+
+    for name in names:
+        if not any(suffix.lower() in files.SUFFIXES for suffix in PurePosixPath(name).suffixes):
+            raise ChainError(f"{repo} holds {name}, a format that is not read. Set dataset.files, {CONVERTED}.")
+    if len(names) > 1:
+        tree = HfApi().list_repo_tree(repo, recursive=True, revision=commit, repo_type="dataset")
+        sizes = {entry.path: getattr(entry, "size", 0) for entry in tree}
+        share = 2 * scatter.budget(settings) / max(1, sum(sizes[name] for name in names))
+        names = scatter.scattered(names, math.ceil(share * len(names)), "files")
+    local: dict[Path, str] = {}
+    for name in names:
+        progress("downloading", len(local), len(names))
+        local[Path(hf_hub_download(repo, name, repo_type="dataset", revision=commit))] = name
+    return local

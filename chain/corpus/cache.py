@@ -1,0 +1,122 @@
+"""Results that are worked out once, and then shared by every chain that can see the cache's folder."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from chain import atomic
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Facts = dict[str, Any]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def posts(key: object, build: Callable[[], tuple[list[str], Facts]]) -> tuple[list[str], str, Facts]:
+    """Return the posts that `key` stands for, their digest, and the facts that `build` gave with them.
+
+    The posts are stored under their digest, so keys that lead to the same posts share one file.
+    """
+    entry = _folder() / f"{digest(key)[:32]}.json"
+
+    def load() -> tuple[list[str], str, Facts]:
+        stored = json.loads(entry.read_bytes())
+        return _read(_folder() / f"{stored['digest']}.parquet"), stored["digest"], stored["facts"]
+
+    def make() -> tuple[list[str], str, Facts]:
+        texts, facts = build()
+        name = digest(texts)
+        if _write(_folder() / f"{name}.parquet", _parquet(pa.array(texts, pa.large_string()))):
+            _write(entry, json.dumps({"digest": name, "facts": facts}).encode())
+        return texts, name, facts
+
+    return _once(entry, load, make)
+
+
+def scores(key: object, build: Callable[[], list[float]], lasting: Callable[[list[float]], bool]) -> list[float]:
+    """Return the numbers that `key` stands for. Only those that are `lasting` are stored."""
+    entry = _folder() / "scores" / f"{digest(key)[:32]}.parquet"
+
+    def make() -> list[float]:
+        if lasting(values := build()):
+            _write(entry, _parquet(pa.array(values, pa.float64())))
+        return values
+
+    return _once(entry, lambda: _read(entry), make)
+
+
+def _once(entry: Path, load: Callable[[], T], make: Callable[[], T]) -> T:
+    unreadable = (OSError, ValueError, KeyError, TypeError)
+    with suppress(*unreadable):
+        return load()
+    with _turn(entry):
+        try:
+            return load()
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except unreadable:
+            log.warning(f"The cached {entry} cannot be read, so it is prepared again.")
+        return make()
+
+
+@contextmanager
+def _turn(entry: Path) -> Iterator[None]:
+    """Wait for any process that is making this entry.
+
+    The lock only spares work. Without it each process makes the entry, and each write is a whole file's rename.
+    """
+    lock = FileLock(entry.with_suffix(".lock"), fallback_to_soft=False)  # A soft lock outlives a kill.
+    with suppress(OSError, NotImplementedError):
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            if entry.suffix == ".json":
+                log.info("Another process is preparing this corpus; waiting for it.")
+            lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("DRIFTCHAIN_CACHE") or user_cache_path("driftchain")) / "corpora"
+
+
+def _read(path: Path) -> list[Any]:
+    with path.open("rb") as file:
+        return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)["value"].to_pylist()
+
+
+def _parquet(values: pa.Array) -> bytes:
+    buffer = pa.BufferOutputStream()
+    table = pa.table({"value": values})
+    pq.write_table(table, buffer, compression="zstd", use_dictionary=False, write_page_checksum=True)
+    return buffer.getvalue().to_pybytes()
+
+
+def _write(path: Path, data: bytes) -> bool:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        atomic.write_bytes(path, data)
+    except OSError as error:
+        log.warning(
+            f"Cannot cache the corpus in {_folder()}: {error.strerror}. Set DRIFTCHAIN_CACHE to another folder."
+        )
+        return False
+    return True

@@ -1,0 +1,7 @@
+# One split for each of 50 subreddits.
+name: reddit_submissions
+hub: HuggingFaceGECLM/REDDIT_submissions
+text_column: title+selftext
+date_column: created_utc
+instruction: Write a Reddit post.
+min_tokens: 20
