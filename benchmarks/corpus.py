@@ -71,6 +71,12 @@ def read_column(settings: Dataset) -> int:
     return len(pq.read_table(settings.path, columns=[COLUMN]))
 
 
+def stream_column(settings: Dataset) -> int:
+    """A stricter yardstick on few cores: one thread, which keeps nothing."""
+    shards = map(pq.ParquetFile, files.find(str(settings.path)))
+    return sum(len(batch) for shard in shards for batch in shard.iter_batches(columns=[COLUMN], use_threads=False))
+
+
 def sample_alone(settings: Dataset) -> int:
     """Read every row, pass over the blank and the deleted, and draw the posts as they are."""
     screen = Screen(settings)
@@ -89,6 +95,7 @@ def prepare_whole(settings: Dataset) -> int:
 
 SIDES: dict[str, tuple[Callable[[Dataset], int], str]] = {
     "pyarrow reads the column": (read_column, "file"),
+    "pyarrow streams it, keeping nothing": (stream_column, "file"),
     "sampling alone": (sample_alone, "file"),
     "whole prepare": (prepare_whole, "file"),
     "whole prepare, with the date and language filters": (prepare_whole, "100M_tweets"),

@@ -9,7 +9,8 @@ from chain.config import Dataset
 from chain.corpus import copies, files, scatter
 from chain.errors import ChainError, suggest
 from chain.protocols import Progress
-from metrics.hub import explain, first_line
+from metrics.errors import first_line
+from metrics.hub import explain
 
 CONVERTED = "or try the hub's own conversion with dataset.revision=refs/convert/parquet"
 
@@ -28,7 +29,10 @@ def download(repo: str, settings: Dataset, folder: Path, progress: Progress) -> 
 
     try:
         # Asked first because `datasets` hides why the hub refused, and would take a local folder of the same name.
-        commit = str(HfApi().dataset_info(repo, revision=settings.revision, timeout=30).sha)
+        info = HfApi().dataset_info(repo, revision=settings.revision, timeout=30)
+        if info.gated:
+            HfApi().auth_check(repo, repo_type="dataset")
+        commit = str(info.sha)
         names, splits = _named(repo, commit, settings) if settings.files else _declared(repo, commit, settings)
         if all(name.endswith(".parquet") for name in names):
             urls = {f"hf://datasets/{repo}@{commit}/{name}": name for name in names}

@@ -1,122 +1,98 @@
 """Reading posts from parquet, needed columns only."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import date
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from chain.corpus import columns, nested
+from chain.corpus.readers import columns, nested
+from chain.corpus.readers.columns import LIST, PREVIEW, Choice, Report, Wanted
+from chain.corpus.readers.nested import Route
 from chain.errors import ChainError
 
-DATE = "date"
-
-
-def text_routes(path: Path, source: pq.ParquetFile, column: str | None) -> list[nested.Route]:
-    """Return the route to the text column, followed by those of its stand-ins."""
-    fields = sorted(_fields(source.schema_arrow, ()), key=lambda field: len(field[0]))
-    names = [nested.name_of(route) for route, _ in fields]
-    samples: dict[int, list[str]] = {i: [] for i, (_, kind) in enumerate(fields) if _is_text(kind)}
-    if column is None and len(samples) > 1:
-        outer = list(dict.fromkeys(fields[i][0][0] for i in samples))
-        for batch in islice(source.iter_batches(columns.PREVIEW, columns=outer), 1):
-            records = batch.to_pylist()
-            samples = {i: [nested.text_at(record, fields[i][0]) or "" for record in records] for i in samples}
-    chosen = columns.choose(path, names, column, samples)
-    if chosen[0] not in samples:
-        raise ChainError(f"Column '{names[chosen[0]]}' of {path} does not hold text. Set dataset.text_column.")
-    return [fields[i][0] for i in chosen]
+BATCH_ROWS = 1 << 16
+BATCH_BYTES = 32 << 20
 
 
 def needed_columns(path: Path, source: pq.ParquetFile, column: str | None, extra: Sequence[str] = ()) -> list[str]:
     """Return the top-level columns that hold the text and the extra fields."""
-    if isinstance(source, pa.Schema):  # The older form: a schema, the text's routes and a date.
-        return _dated_columns(path, source, column, extra)  # type: ignore[arg-type]
-    parts, others = _select(path, source, column, extra)
-    return list(dict.fromkeys(route[0] for route in [*sum(parts, []), *others]))
+    return _outermost(*_choose(path, source, Wanted(column, extra)))
 
 
-def read_columns(
-    path: Path, file: BinaryIO, column: str | None, extra: Sequence[str], report: columns.Report
-) -> Iterator[list[pa.Array]]:
-    source = pq.ParquetFile(file)
-    parts, others = _select(path, source, column, extra)
-    report(" + ".join(columns.describe([nested.name_of(route) for route in part]) for part in parts))
-    for batch in source.iter_batches(columns=needed_columns(path, source, column, extra)):
-        texts = [_first_filled([_texts_at(batch, route) for route in part]) for part in parts]
-        yield [*texts, *(_texts_at(batch, route) for route in others)]
+def read(where: object, file: IO[bytes], wanted: Wanted, report: Report) -> Iterator[list[pa.Array]]:
+    """Yield batches: the parts of the text, then the extra fields."""
+    # Without these, pyarrow holds whole row groups, or all that it has read of the file.
+    source = pq.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True)
+    routes, choice = _choose(where, source, wanted)
+    report(choice.describe(list(map(nested.name_of, routes))))
+    needed = _outermost(routes, choice)
+    for batch in source.iter_batches(_batch_rows(source.metadata, needed), columns=needed, use_threads=False):
+        texts = [_first_filled([_strings(batch, routes[i]) for i in part]) for part in choice.parts]
+        yield [*texts, *(_strings(batch, routes[i]) for i in choice.extra)]
 
 
-def _first_filled(arrays: list[pa.Array]) -> pa.Array:
-    texts, *stand_ins = arrays
-    for stand_in in stand_ins:
-        texts = pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, stand_in)
-    return texts
-
-
-def _select(
-    path: Path, source: pq.ParquetFile, column: str | None, extra: Sequence[str]
-) -> tuple[list[list[nested.Route]], list[nested.Route]]:
-    routes = [route for route, _ in _fields(source.schema_arrow, ())]
+def _choose(where: object, source: pq.ParquetFile, wanted: Wanted) -> tuple[list[Route], Choice]:
+    fields = sorted(_fields(source.schema_arrow, ()), key=lambda field: len(field[0]))
+    routes = [route for route, _ in fields]
     names = list(map(nested.name_of, routes))
-    others = []
-    for name in extra:
-        if (index := columns.index_of(names, name)) is None:
-            raise ChainError(f"{path} has no column '{name}'. Its columns are {', '.join(map(repr, names))}.")
-        others.append(routes[index])
-    wanted = [column] if column is None or column in names else column.split("+")
-    return [text_routes(path, source, part) for part in wanted], others
+    samples: dict[int, list[str]] = {i: [] for i, (_, kind) in enumerate(fields) if _is_text(kind)}
+    if wanted.column is None and len(samples) > 1:
+        plain = [i for i in samples if LIST not in routes[i]]
+        outer = list(dict.fromkeys(routes[i][0] for i in plain))
+        for batch in islice(source.iter_batches(PREVIEW, columns=outer), 1):
+            samples |= {i: _strings(batch, routes[i]).fill_null("").to_pylist() for i in plain}
+    choice = columns.choose(where, names, samples, wanted)
+    for i in chain(*choice.parts, choice.extra):
+        if LIST in routes[i] or pa.types.is_nested(fields[i][1]):
+            raise ChainError(
+                f"{where} holds a list in each row ('{names[i]}'). Name another column, or write one post a row."
+            )
+        if i not in samples and i not in choice.extra and not pa.types.is_null(fields[i][1]):
+            raise ChainError(f"Column '{names[i]}' of {where} does not hold text. Set dataset.text_column.")
+    return routes, choice
 
 
-def _dated_columns(path: Path, schema: pa.Schema, routes: list[nested.Route], before: date | None) -> list[str]:
-    if before is not None and DATE not in schema.names:
-        raise ChainError(f"{path} has no '{DATE}' column to filter on. Check the path, or set dataset.before=null.")
-    return list(dict.fromkeys([route[0] for route in routes] + [DATE] * (before is not None)))
+def _outermost(routes: Sequence[Route], choice: Choice) -> list[str]:
+    return list(dict.fromkeys(routes[i][0] for i in chain(*choice.parts, choice.extra)))
 
 
-def read_parquet(
-    path: Path, file: BinaryIO, column: str | None, before: date | None, report: columns.Report
-) -> Iterator[pa.Array]:
-    source = pq.ParquetFile(file)
-    routes = text_routes(path, source, column)
-    report(columns.describe([nested.name_of(route) for route in routes]))
-    for batch in source.iter_batches(columns=_dated_columns(path, source.schema_arrow, routes, before)):
-        texts, *stand_ins = (_texts_at(batch, route) for route in routes)
-        for stand_in in stand_ins:
-            texts = pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, stand_in)
-        yield texts if before is None else texts.filter(_earlier(path, batch[DATE], before))
+def _batch_rows(metadata: pq.FileMetaData, needed: Sequence[str]) -> int:
+    """Return a number of rows that keeps a batch small even when each row is an article."""
+    if not metadata.num_row_groups:
+        return BATCH_ROWS
+    group = metadata.row_group(0)
+    chunks = map(group.column, range(group.num_columns))
+    size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema.split(".")[0] in needed)
+    return max(1, min(BATCH_ROWS, BATCH_BYTES * max(group.num_rows, 1) // max(size, 1)))
 
 
-def _fields(fields: Iterable[pa.Field], route: nested.Route) -> Iterator[tuple[nested.Route, pa.DataType]]:
+def _fields(fields: Iterable[pa.Field], route: Route) -> Iterator[tuple[Route, pa.DataType]]:
     for field in fields:
         inner, kind = (*route, field.name), field.type
         while pa.types.is_list(kind) or pa.types.is_large_list(kind):
-            inner, kind = (*inner, columns.LIST), kind.value_type
+            inner, kind = (*inner, LIST), kind.value_type
         yield from _fields(kind, inner) if pa.types.is_struct(kind) else [(inner, kind)]
 
 
-def _texts_at(batch: pa.RecordBatch, route: nested.Route) -> pa.Array:
+def _strings(batch: pa.RecordBatch, route: Route) -> pa.Array:
     values = batch[route[0]]
     for name in route[1:]:
         values = pc.struct_field(values, values.type.get_field_index(name))
-    if pa.types.is_timestamp(values.type):
+    if pa.types.is_timestamp(values.type):  # Dropping the zone leaves UTC, with no need for a time zone database.
         seconds = values.cast(pa.timestamp("s"), safe=False).cast(pa.large_string())
         return pc.binary_replace_slice(pc.binary_replace_slice(seconds, 10, 11, "T"), 19, 19, "Z")
     return values.cast(pa.large_string())
 
 
-def _earlier(path: Path, dates: pa.Array, before: date) -> pa.Array:
-    if pa.types.is_timestamp(dates.type):
-        dates = dates.cast(pa.timestamp(dates.type.unit))  # UTC, with no need for a time zone database
-    days = pc.utf8_slice_codeunits(dates.cast(pa.string()), 0, 10)
-    odd = days.filter(pc.invert(pc.match_substring_regex(days, r"^\d{4}-\d\d-\d\d$")))
-    if len(odd):
-        raise ChainError(f"{path} has the date '{odd[0]}'. Write dates as YYYY-MM-DD, or set dataset.before=null.")
-    return pc.less(days, before.isoformat())
+def _first_filled(arrays: Sequence[pa.Array]) -> pa.Array:
+    texts, *stand_ins = arrays
+    for stand_in in stand_ins:
+        texts = pc.if_else(pc.not_equal(texts, "").fill_null(False), texts, stand_in)
+    return texts
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from chain import seeds
 from chain.config import Dataset
-from chain.corpus import cache, copies, files, language, sample, speeches, subsets
+from chain.corpus import cache, copies, files, language, sample, speeches, subsets, titled
 from chain.corpus.checks import check
 from chain.corpus.draw import Draw, draw
 from chain.corpus.screen import extra_columns
+from chain.errors import ChainError
 from chain.protocols import Progress, no_progress
 
 log = logging.getLogger(__name__)
@@ -125,24 +126,41 @@ def _build(settings: Dataset, paths: list[Path], progress: Progress) -> tuple[li
         for done, (path, name) in enumerate(names.items()):
             progress("reading", done, len(names))
             report = partial(columns.__setitem__, name)
-            rows = files.read_rows([path], settings.text_column, extra_columns(settings), report, settings.encoding)
+            rows = titled.read_rows(path, settings.text_column, extra_columns(settings), report, settings.encoding)
             for batch in sample.ahead(rows) if path.suffix == ".parquet" else rows:
                 yield name, batch
 
     if settings.path:
         depth = len(files.expanded(settings.path).parts)
         names = {path: "/".join(path.parts[depth:]) or path.name for path in paths}
-        drawn = draw(partial(read, names), settings, progress)
+        try:
+            drawn = draw(partial(read, names), settings, progress)
+        except (UnicodeError, pa.ArrowInvalid) as error:  # Parquet's strings are checked only once they are used.
+            raise _not_utf8(names, read) or error from None
     elif settings.hub:
         from chain.corpus import hub
 
         with tempfile.TemporaryDirectory(prefix="driftchain-", ignore_cleanup_errors=True) as folder:
             fetched = hub.download(settings.hub, settings, Path(folder), progress)
-            drawn = draw(partial(read, fetched.files), settings, progress)
+            try:
+                drawn = draw(partial(read, fetched.files), settings, progress)
+            except ChainError:
+                log.info(fetched.note)  # A value that "no row has" may be in the part that was not fetched.
+                raise
         facts |= {"notes": [fetched.note], "commit": fetched.commit, "partial": not fetched.whole}
     else:
         drawn = draw(partial(_passages, settings.min_tokens), settings, progress)
     return drawn.texts, {**facts, "draw": {key: value for key, value in vars(drawn).items() if key != "texts"}}
+
+
+def _not_utf8(names: dict[Path, str], read: Callable[..., Iterator[tuple[str, pa.RecordBatch]]]) -> ChainError | None:
+    """Find the file at fault. Checking every row beforehand would slow all the sound files."""
+    for name, batch in read(names):
+        try:
+            batch.validate(full=True)
+        except pa.ArrowInvalid:
+            return ChainError(f"{name} holds text that is not UTF-8. Check that the file is whole, or export it again.")
+    return None
 
 
 def _passages(min_tokens: int) -> Iterator[tuple[str, pa.RecordBatch]]:

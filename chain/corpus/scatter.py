@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +13,9 @@ import pyarrow.parquet as pq
 
 from chain import seeds
 from chain.config import Dataset
+from chain.corpus import titled
 from chain.corpus.parquet import needed_columns
+from chain.corpus.readers.columns import NoColumnError
 from chain.corpus.screen import extra_columns
 from chain.protocols import Progress
 
@@ -24,6 +27,7 @@ ROWS_PER_POST = 10  # The paper's filters keep about a sixth of 100M_tweets.
 MAX_SHARDS = 512
 BYTES_PER_POST = 10_000
 BLOCK_BYTES = 1 << 16
+BATCH_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -90,14 +94,23 @@ def _each(work: Callable[..., T], jobs: Sequence[tuple[Any, ...]], stage: str, p
 def _look(url: str, target: Path, settings: Dataset) -> _Shard:
     with fsspec.open(url, block_size=BLOCK_BYTES) as file:
         source = pq.ParquetFile(file)
-        columns = needed_columns(Path(url), source, settings.text_column, extra_columns(settings))
-        if any(part.isdecimal() for part in (settings.text_column or "").split("+")):
-            columns = source.schema_arrow.names  # A number would mean another column in a copy that has fewer.
+        columns = _needed(Path(url.removeprefix("hf://datasets/")), source, settings)
     facts = source.metadata
     paths = [facts.schema.column(i).path for i in range(facts.num_columns)]
     leaves = [i for i, path in enumerate(paths) if path in columns or path.partition(".")[0] in columns]
     size = sum(facts.row_group(g).column(i).total_compressed_size for g in range(facts.num_row_groups) for i in leaves)
     return _Shard(url, target, columns, facts.num_rows, facts.num_row_groups, size)
+
+
+def _needed(path: Path, source: pq.ParquetFile, settings: Dataset) -> list[str]:
+    extra = extra_columns(settings)
+    *fuller, last = titled.choices(settings.text_column)
+    for column in fuller:
+        with suppress(NoColumnError):
+            return needed_columns(path, source, column, extra)
+    needed = needed_columns(path, source, last, extra)
+    # A number would mean another column in a copy that has fewer.
+    return source.schema_arrow.names if any(map(str.isdecimal, [*(last or "").split("+"), *extra])) else needed
 
 
 def _copy(shard: _Shard, count: int, keep: float) -> int:
@@ -107,9 +120,8 @@ def _copy(shard: _Shard, count: int, keep: float) -> int:
         source = pq.ParquetFile(file)
         with pq.ParquetWriter(shard.target, source.schema_arrow.empty_table().select(shard.columns).schema) as writer:
             for group in scattered(range(shard.groups), count, "row groups", shard.target.name):
-                table = source.read_row_group(group, shard.columns, use_threads=False).select(shard.columns)
-                if keep < 1:
-                    table = table.filter(seeds.uniforms(seeds.derive(0, shard.target.name, group), len(table)) < keep)
-                writer.write_table(table)
-                read += len(table)
+                for part, batch in enumerate(source.iter_batches(BATCH_ROWS, [group], shard.columns, False)):
+                    chances = seeds.uniforms(seeds.derive(0, "thinning", shard.target.name, group, part), len(batch))
+                    writer.write_batch(kept := batch.select(shard.columns).filter(chances < keep))
+                    read += len(kept)
     return read

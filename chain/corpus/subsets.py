@@ -1,7 +1,7 @@
 """Narrowing a sample to a band of a metric, and to a party share."""
 
-import json
 import math
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,13 +26,15 @@ CHUNK = 2048  # Posts whose scores are cached together, so that an interrupted j
 
 
 def default_rater(metric: str) -> tuple[str, Rate]:
-    import metrics
-    from metrics import registry
-    from metrics.base import Options
+    from metrics import registry, score_each
 
-    metrics.score_each([], metric)  # Refuses a metric that is unknown, or that describes a whole set.
-    described = [registry.instrument_name(metric), registry.build(metric, None, Options()).describe()]
-    return json.dumps(described, sort_keys=True), partial(metrics.score_each, name=metric)
+    def rate(texts: list[str]) -> NDArray[np.float64]:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The account counts missing scores.
+            return score_each(texts, metric)
+
+    rate([])  # Refuses a metric that is unknown, or that describes a whole set.
+    described = [registry.instrument_name(metric), registry.build(metric, None, {}).describe()]
+    return cache.digest(described)[:16], rate
 
 
 def in_band(drawn: Draw, band: Band, fingerprint: str, rate: Rate, progress: Progress) -> tuple[Draw, str]:

@@ -3,7 +3,7 @@ hub: webis/tldr-17
 # The repository has a loading script, which `datasets` refuses, and its parquet conversion is partial.
 files: [data/corpus-webis-tldr-17.zip]
 # Only submissions have a title.
-text_column: title+normalizedBody
+text_column: title?+normalizedBody
 instruction: Write a Reddit post.
 min_tokens: 20
 clean:

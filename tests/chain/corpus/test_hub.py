@@ -1,97 +1,182 @@
-"""100M_tweets from local shards and from a hub, and the hub's refusals."""
+"""Datasets from a hub on the loopback, and the hub's refusals."""
 
+import json
 import os
+import random
 import subprocess
 import sys
 from collections import Counter
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from chain.corpus import hub
 from chain.corpus.prepare import prepare
+from tests import hub
+from tests.chain.corpus.settings import dataset_of
+from tests.hub import COMMIT, Refusing, Serving, long_posts, serve, write_parquet
+from tests.support import assert_refused, run_command
+
+PRESETS = {
+    "100M_tweets": ("enryu43/twitter100m_tweets", hub.write_shards),
+    "senator_tweets": ("m-newhauser/senator-tweets", hub.write_senators),
+    "webis_reddit": ("webis/tldr-17", hub.write_webis),
+    "reddit_submissions": ("HuggingFaceGECLM/REDDIT_submissions", hub.write_submissions),
+    "wikipedia": ("wikimedia/wikipedia", hub.write_wikipedia),
+}
+
+# The hub's clients read their address on import, so one new process answers all the questions.
+CLIENT = """
+import json, logging, sys
+from unittest.mock import patch
+from chain.config import Dataset
+from chain.corpus import prepare, scatter
 from chain.errors import ChainError
-from tests.hub import Refusing, Serving, serve, write_shards
-from tests.support import assert_refused, config_of, run_command
 
-
-@pytest.fixture
-def shards(tmp_path):
-    return write_shards(tmp_path / "shards")
-
-
-def local(shards):
-    return prepare(config_of("dataset=100M_tweets", f"dataset.path={shards}").dataset)
-
-
-def test_local_shards_get_the_papers_filters(shards):
-    corpus = local(shards)
-    assert corpus.name == "100M_tweets"
-    assert Counter(text.split()[1] for text in corpus.texts) == {str(author): 6 for author in range(60)}
-    assert all(text.startswith("Author") and text.endswith(".") for text in corpus.texts)
-    assert corpus.dropped == {"too short": 60, "in other languages": 60}
-
-
-def test_dates_may_be_timestamps(shards):
-    expected = local(shards).digest
-    for path in shards.rglob("*.parquet"):
-        table = pq.read_table(path)
-        pq.write_table(table.set_column(7, "date", table["date"].cast(pa.timestamp("us", "UTC"))), path)
-    assert local(shards).digest == expected
-
-
-def test_other_data_never_passes_for_the_preset(tmp_path, posts_file):
-    with pytest.raises(ChainError, match=r"reads \.parquet files"):
-        local(posts_file)
-    pq.write_table(pa.table({"text": ["A post."]}), tmp_path / "other.parquet")
-    with pytest.raises(ChainError, match="no column 'tweet'"):
-        local(tmp_path)
-
-
-def test_the_commit_is_recorded_outside_the_origin_also_from_the_cache(shards, tmp_path, monkeypatch):
-    monkeypatch.setenv("DRIFTCHAIN_CACHE", str(tmp_path / "cache"))
-    settings = config_of("dataset=100M_tweets", "dataset.language=null").dataset
-    for commit in ("first", "never asked for"):
-        found = sorted(map(str, shards.rglob("*.parquet"))), commit
-        monkeypatch.setattr(hub, "_shards", lambda *arguments, found=found: found)
-        facts = prepare(settings).facts()
-        assert facts["commit"] == "first" and "first" not in facts["origin"].values()
-
-
-def from_hub(environment, min_groups, max_posts):
-    """Prepare the preset in a new process, since the hub's clients read their address on import."""
-    code = f"""
-from chain import compose
-from chain.corpus import hub, prepare
-hub.MIN_GROUPS, hub.ROWS_PER_POST = {min_groups}, 0
-settings = compose.load(["dataset=100M_tweets", "dataset.max_posts={max_posts}"], lambda: False).dataset
-print(*prepare.prepare(settings).texts, sep="\\n")
+logging.getLogger("chain").setLevel("INFO")
+logging.getLogger("chain").addHandler(handler := logging.Handler())
+for line in sys.stdin:
+    settings, constants = json.loads(line)
+    said = []
+    handler.emit = lambda record: said.append(record.getMessage())
+    try:
+        with patch.dict(vars(scatter), constants):
+            answer = vars(prepare.prepare(Dataset(**settings)))
+    except ChainError as error:
+        answer = {"error": str(error)}
+    print(json.dumps({**answer, "said": " ".join(said)}), flush=True)
 """
-    done = subprocess.run([sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.splitlines()
 
 
-def test_the_hub_gives_the_posts_of_a_local_copy_and_is_then_no_longer_needed(shards, tmp_path):
-    with serve(Serving, tmp_path / "home", shards) as environment:
-        assert from_hub(environment, 2000, 1000) == local(shards).texts
-    assert from_hub(environment | {"HF_HUB_OFFLINE": "1"}, 2000, 1000) == local(shards).texts
+@pytest.fixture(scope="module")
+def repos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("repos")
+    for repo, write in PRESETS.values():
+        write(folder / repo)
+    return folder
 
 
-def test_a_part_of_the_hub_dataset_spans_every_part_of_every_shard(shards, tmp_path):
-    with serve(Serving, tmp_path / "home", shards) as environment:
-        authors = {int(text.split()[1]) for text in from_hub(environment, 12, 1000)}
+@pytest.fixture(scope="module")
+def sent():
+    return Counter()
+
+
+@pytest.fixture(scope="module")
+def ask(repos, sent, tmp_path_factory):
+    """Return a function that prepares a preset, or a repository by its id, from the hub."""
+    with serve(Serving, tmp_path_factory.mktemp("home"), repos, sent) as environment:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen([sys.executable, "-c", CLIENT], env=os.environ | environment, **pipes) as client:
+
+            def ask(source, *arguments, **constants):
+                chosen = f"dataset={source}" if source in PRESETS else f"dataset.hub={source}"
+                settings = dataset_of(chosen, *arguments).model_dump(mode="json")
+                print(json.dumps([settings, constants]), file=client.stdin, flush=True)
+                return json.loads(client.stdout.readline())
+
+            yield ask
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_hub_gives_the_posts_of_a_local_copy_and_is_then_no_longer_needed(preset, ask, repos):
+    repo = repos / PRESETS[preset][0]
+    local, fetched = prepare(dataset_of(f"dataset={preset}", f"dataset.path={repo}")), ask(preset)
+    assert local.texts and "error" not in fetched
+    assert (fetched["texts"], fetched["read"], fetched["dropped"]) == (local.texts, local.read, local.dropped)
+    assert (fetched["commit"], fetched["partial"]) == (COMMIT, False) and COMMIT not in fetched["origin"].values()
+    away = repo.rename(repos / "away")
+    try:
+        assert ask(preset) == fetched
+    finally:
+        away.rename(repo)
+
+
+def test_a_part_of_the_hub_dataset_spans_every_part_of_every_shard(ask):
+    fetched = ask("100M_tweets", "dataset.max_posts=1000", MIN_GROUPS=12, ROWS_PER_POST=0)
+    authors = {int(text.split()[1]) for text in fetched["texts"]}
     assert sorted(author // 5 for author in authors) == list(range(12))
+    assert fetched["partial"] and "Read 120 of the 600 rows, from all 3 shards" in fetched["said"]
 
 
-def test_an_unreachable_hub(tmp_path):
+def test_a_small_shard_gets_no_more_than_its_share(ask, repos):
+    for name, count in (("large", 20_000), ("small", 1000)):
+        rows = [{"text": f"{name} post {k}"} for k in range(count)]
+        write_parquet(repos / "a/uneven/data" / f"{name}-00000-of-00001.parquet", rows, 1000)
+    fetched = ask("a/uneven", MIN_GROUPS=2, ROWS_PER_POST=0)
+    counts = Counter(text.split()[0] for text in fetched["texts"])
+    assert counts["large"] == 2000 and 70 < counts["small"] < 130
+    assert fetched["name"] == "uneven"
+
+
+def test_only_the_needed_columns_are_fetched(ask, repos, sent):
+    noise = random.Random(0)
+    rows = [{"blob": noise.randbytes(20_000), "text": post} for post in long_posts(200, "Post")]
+    write_parquet(repos / "a/heavy/train.parquet", rows, 100)
+    assert len(ask("a/heavy", "dataset.text_column=text")["texts"]) == 200
+    assert sent["a/heavy"] < (repos / "a/heavy/train.parquet").stat().st_size / 5
+
+
+@pytest.mark.parametrize(("limits", "used"), [({"MAX_SHARDS": 2}, 2), ({"BYTES_PER_POST": 0.0005}, 1)])
+def test_of_very_many_or_very_large_shards_some_are_fetched(ask, limits, used):
+    fetched = ask("reddit_submissions", f"dataset.max_posts={1000 + used}", **limits)
+    assert f"from {used} of 3 shards" in fetched["said"] and fetched["partial"]
+
+
+def test_other_formats_are_fetched_as_whole_files_scattered_if_they_are_large(ask, repos):
+    (folder := repos / "a/lines").mkdir(parents=True)
+    for part in range(8):
+        (folder / f"part{part}.jsonl").write_text(json.dumps({"text": f"A post from part {part}"}).ljust(99) + "\n")
+    assert len(ask("a/lines")["texts"]) == 8
+    fetched = ask("a/lines", "dataset.max_posts=100", BYTES_PER_POST=0.0009)
+    assert [int(text[-1]) // 2 for text in fetched["texts"]] == [0, 1, 2, 3]
+    assert "Read 4 of 8 files" in fetched["said"]
+    assert ask("a/lines", "dataset.files=[part3.*]")["texts"] == ["A post from part 3"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "first_word", "count"),
+    [
+        (["reddit_submissions", "dataset.split=science", "dataset.text_column=selftext"], "science", 10),
+        (["wikipedia", "dataset.subset=20231101.fr", "dataset.revision=v1"], "20231101.fr", 20),
+        (
+            ["m-newhauser/senator-tweets", "dataset.text_column=3", "dataset.split=test", "dataset.min_tokens=11"],
+            "test",
+            10,
+        ),
+    ],
+)
+def test_a_split_a_subset_and_a_column_by_its_number(ask, arguments, first_word, count):
+    assert [text.split()[0] for text in ask(*arguments)["texts"]] == [first_word] * count
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrases"),
+    [
+        (["a/absent"], ["does not have the dataset a/absent"]),
+        (["wikipedia", "dataset.revision=v2"], ["does not have", "at revision v2"]),
+        (["wikimedia/wikipedia"], ["set dataset.subset", "20231101.en"]),
+        (["wikipedia", "dataset.subset=20231101.eng"], ["Did you mean '20231101.en'?"]),
+        (["reddit_submissions", "dataset.split=scienc"], ["Did you mean 'science'?"]),
+        (["webis/tldr-17"], ["script", "dataset.files"]),
+        (["webis_reddit", "dataset.files=[data/corpus.zip]"], ["has no file", "corpus-webis-tldr-17.zip"]),
+        (["senator_tweets", "dataset.text_column=body"], ["no column 'body'", "senator-tweets"]),
+    ],
+)
+def test_mistakes_are_named(ask, arguments, phrases):
+    error = ask(*arguments)["error"]
+    assert all(phrase in error for phrase in phrases) and len(error.splitlines()) <= 2, error
+
+
+def test_a_gated_dataset(ask, repos):
+    write_parquet(repos / "a/gated/train.parquet", [{"text": "A post behind a gate"}])
+    assert "a/gated, which is gated" in ask("a/gated")["error"]
+
+
+@pytest.mark.parametrize(("offline", "phrase"), [("0", "Check the connection"), ("1", "HF_HUB_OFFLINE")])
+def test_an_unreachable_hub(tmp_path, offline, phrase):
     with serve(Refusing, tmp_path / "home") as environment:
         pass  # The server has gone, and its port refuses connections.
-    done = run_command("scale=laptop", "dataset=100M_tweets", cwd=tmp_path, **environment)
-    assert_refused(done.returncode, done.stderr, "enryu43/twitter100m_tweets", "dataset.path")
-    done = run_command("scale=laptop", "dataset=100M_tweets", cwd=tmp_path, **environment | {"HF_HUB_OFFLINE": "1"})
-    assert_refused(done.returncode, done.stderr, "HF_HUB_OFFLINE")
+    environment["HF_HUB_OFFLINE"] = offline
+    done = run_command("scale=laptop", "dataset=senator_tweets", cwd=tmp_path, **environment)
+    assert_refused(done.returncode, done.stderr, "m-newhauser/senator-tweets", "dataset.path", phrase)
     assert not (tmp_path / "runs").exists()
 
 

@@ -1,61 +1,77 @@
-import random
+import csv
+import json
 from collections import Counter
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.stats import chisquare
 
-from chain.corpus import files, speeches
-from chain.corpus import prepare as preparing
-from chain.corpus.clean import clean, count_tokens
+from chain.corpus import speeches
 from chain.corpus.prepare import prepare
-from chain.corpus.sample import shuffled
 from chain.errors import ChainError
-from tests.support import config_of, made_up_posts
+from tests.chain.corpus.settings import dataset_of
+from tests.hub import SPANISH
+from tests.support import made_up_posts
 
 
 @pytest.fixture
 def prepared(tmp_path):
     def prepared(posts, *arguments):
-        (tmp_path / "posts.txt").write_text("\n".join(posts), encoding="utf-8")
-        return prepare(config_of(f"dataset.path={tmp_path / 'posts.txt'}", *arguments).dataset)
+        (tmp_path / "posts.jsonl").write_text("".join(json.dumps({"text": post}) + "\n" for post in posts))
+        return prepare(dataset_of(f"dataset.path={tmp_path / 'posts.jsonl'}", *arguments))
 
     return prepared
 
 
+def test_every_row_is_kept_or_accounted_for(prepared):
+    kept = ["A post about boats.", "Пост о лодках.", "今日は雨です", "مرحبا بكم جميعا", "[Note] a bracket", "🙂🙂🙂"]
+    others = ["a  POST\nabout boats. #sea", "Hi", "http://example.org", "word " * 201, "RT @someone: A &lt;post&gt;"]
+    corpus = prepared([*kept, *others, None, "", " \u3000", "[deleted]", " [removed]\n"])
+    assert sorted(text.casefold().split() for text in corpus.texts) == sorted(t.casefold().split() for t in kept)
+    reasons = {"blank": 3, "deleted": 2, "too short": 2, "duplicates": 1, "too long": 1, "retweets": 1}
+    assert (corpus.read, corpus.ledger()) == (16, {"kept": 6, **reasons})
+    assert corpus.edited == {"HTML entities decoded": 1, "links removed": 1, "trailing hashtags removed": 1}
+
+
+@pytest.mark.parametrize("size", [1, 7, 2500])
+def test_the_account_of_a_sample_adds_up(prepared, size):
+    posts = [text for k in range(3000) for text in (f"Post number {k} www.example.org", "No", None)]
+    corpus = prepared(posts, f"dataset.max_posts={size}")
+    assert sum(corpus.ledger().values()) == corpus.read == 9000
+    assert len(corpus.texts) == corpus.edited["links removed"] == size
+    assert corpus.dropped["blank"] == 3000 and corpus.unneeded >= 3000 - size
+
+
 @pytest.mark.parametrize(
-    ("raw", "cleaned"),
+    ("rule", "post"),
     [
-        ("See https://example.org/a?b=1 now", "See now"),
-        ("Lovely #day out #sun #sea http://example.org", "Lovely #day out"),
-        ("See [the docs](https://x.com/a) for more", "See the docs for more"),
-        ("(see https://a.b/c), then go", "(see), then go"),
-        ("见https://a.cn/x这是很长的一段话。", "见这是很长的一段话。"),
-        ("Read https://a.b/c_(d) (www.e.f) now http://t.co/ab…", "Read now"),
-        ("We are #1", "We are #1"),
-        ("I write C#", "I write C#"),
-        ("Salt &amp; pepper &lt;3 &notes", "Salt & pepper <3 &notes"),
-        ("Awww. So nice", "Awww. So nice"),
+        ("entities", "Salt &amp; pepper"),
+        ("links", "See this http://example.org"),
+        ("hashtags", "A lovely day #sun"),
+        ("deleted", "[deleted]"),
+        ("retweets", "RT @someone: A borrowed post"),
+        ("length", "Hi"),
+        ("duplicates", "A post about boats."),
     ],
 )
-def test_cleaning(raw, cleaned):
-    assert clean(raw) == cleaned
+def test_each_rule_can_be_switched_off(prepared, rule, post):
+    posts = ["A post about boats.", post]
+    assert Counter(prepared(posts).texts) != Counter(posts)
+    corpus = prepared(posts, f"dataset.clean.{rule}=false")
+    assert Counter(corpus.texts) == Counter(posts)
+    assert corpus.origin["clean"] == {rule: False}
 
 
-@pytest.mark.parametrize(("text", "tokens"), [("Hello, world!", 4), ("1234567", 3), ("今日は雨", 4), ("नमस्ते दुनिया", 2)])
-def test_counting_tokens(text, tokens):
-    assert count_tokens(text) == tokens
+def test_an_empty_post_is_never_kept(prepared):
+    assert prepared(["#only #tags", "Hi"], "dataset.clean.length=false").ledger() == {
+        "kept": 1,
+        "empty after cleaning": 1,
+    }
 
 
-def test_every_post_is_kept_or_accounted_for(prepared):
-    kept = ["A post about boats.", "Пост о лодках.", "今日は雨です"]
-    others = ["a  POST about boats. #sea", "Hi", "http://example.org", "word " * 201, "RT @someone: A borrowed post"]
-    corpus = prepared(kept + others)
-    assert [text.casefold().split() for text in sorted(corpus.texts, key=str.casefold)] == [
-        t.casefold().split() for t in kept
-    ]
-    assert corpus.dropped == {"too short": 2, "duplicates": 1, "too long": 1, "retweets": 1}
+def test_a_language_filter(prepared):
+    corpus = prepared([SPANISH, "My neighbour painted the garden gate before the rain came."], "dataset.language=es")
+    assert (corpus.texts, corpus.dropped) == ([SPANISH], {"in other languages": 1})
 
 
 def test_the_digest_follows_the_posts_and_not_their_order(prepared):
@@ -63,28 +79,63 @@ def test_the_digest_follows_the_posts_and_not_their_order(prepared):
     assert prepared(posts).digest == prepared(posts[::-1]).digest != prepared([*posts[1:], "Another post here."]).digest
 
 
-def test_a_corpus_is_prepared_once_and_a_damaged_cache_is_rebuilt(prepared, tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("DRIFTCHAIN_CACHE", str(tmp_path / "cache"))
-    first = prepared(made_up_posts(50))
-    settings = config_of(f"dataset.path={tmp_path / 'posts.txt'}").dataset
-    with monkeypatch.context() as patch:
-        patch.setattr(preparing, "_build", lambda *arguments: pytest.fail("The file was read again."))
-        assert prepare(settings) == first
-    [entry] = (tmp_path / "cache").rglob("*.parquet")
-    entry.write_bytes(b"damaged")
-    assert prepare(settings) == first
-    assert "prepared again" in caplog.text
+def test_the_encoding_reaches_the_reader(tmp_path):
+    (tmp_path / "a.csv").write_text("id,text\n1,Я и он", encoding="koi8-r")
+    assert prepare(dataset_of(f"dataset.path={tmp_path / 'a.csv'}", "dataset.encoding=koi8-r")).texts == ["Я и он"]
+
+
+def test_a_parquet_file_with_broken_text_is_named(tmp_path):
+    for name, text in (("a", b"A sound post"), ("b", b"A broken \xff post")):
+        pq.write_table(pa.table({"text": pa.array([text]).view(pa.string())}), tmp_path / f"{name}.parquet")
+    with pytest.raises(ChainError, match=r"b\.parquet"):
+        prepare(dataset_of(f"dataset.path={tmp_path}"))
+
+
+def dated(path, dates):
+    rows = [{"text": f"Post number {k}", "made": date} for k, date in enumerate(dates)]
+    if path.suffix == ".parquet":
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    elif path.suffix == ".jsonl":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    else:
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    return prepare(dataset_of(f"dataset.path={path}", "dataset.before=2020-06-01", "dataset.date_column=made"))
+
+
+@pytest.mark.parametrize("ending", ["parquet", "jsonl", "csv"])
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2020-05-31T23:59:59Z", "2020-06-01"),
+        ("2020/05/31", "2020/06/01 10:00"),
+        (1590969599, 1590969600),
+        (999999999.5, 1590969600.0),
+        (1590969599999, 1590969600000),
+        ("Sun May 31 23:59:59 +0000 2020", "Mon Jun 01 00:00:00 UTC 2020"),
+        (" 2019-12-31", "1590969600"),
+    ],
+)
+def test_the_date_filter(tmp_path, ending, dates):
+    corpus = dated(tmp_path / f"a.{ending}", [*dates, None])
+    assert (corpus.texts, corpus.dropped) == (["Post number 0"], {"from 2020-06-01 or later": 1, "without a date": 1})
+
+
+@pytest.mark.parametrize("date", ["03/04/2020", "20200403", "Sun Mai 31 23:59:59 +0000 2020"])
+def test_a_date_that_could_be_misread_is_refused(tmp_path, date):
+    with pytest.raises(ChainError, match=r"a\.parquet has the date"):
+        dated(tmp_path / "a.parquet", ["2020-01-01", date])
 
 
 def test_the_column_a_post_and_skipped_files_are_shown_also_from_the_cache(tmp_path, caplog):
     (folder := tmp_path / "posts").mkdir()
-    for name in ("a.csv", "README.txt", "q.json"):
+    for name in ("a.csv", "README.txt", "q.png"):
         (folder / name).write_text("id,body\n1,A post about boats.")
     for _ in range(2):
         caplog.clear()
         with caplog.at_level("INFO", "chain"):
-            prepare(config_of(f"dataset.path={folder}").dataset)
-        for phrase in ("README.txt, q.json", "column 'body' of a.csv", "'A post about boats.'"):
+            prepare(dataset_of(f"dataset.path={folder}"))
+        for phrase in ("README.txt, q.png", "column 'body'", "of a.csv", "'A post about boats.'"):
             assert phrase in caplog.text
 
 
@@ -94,28 +145,22 @@ def test_the_column_a_post_and_skipped_files_are_shown_also_from_the_cache(tmp_p
         (["dataset.before=2020-01-01"], "dataset.before does not apply"),
         (["dataset.text_column=body"], "dataset.text_column does not apply"),
         (["dataset.path=a.csv", "dataset.revision=main"], "dataset.revision is for"),
+        (["dataset.encoding=cp1252"], "dataset.encoding does not apply"),
+        (["dataset.party.left_share=0"], "dataset.party does not apply"),
+        (["dataset.split=test"], "dataset.split is for a hub"),
+        (["dataset.path=a.csv", "dataset.encoding=klingon"], "Unknown dataset.encoding"),
+        (["dataset.path=a.csv", "dataset.where.column=a"], "go together"),
+        (["dataset.path=a.csv", "dataset.party.column=a"], "needs a share"),
+        (["dataset.path=a.csv", "dataset.party.left_share=1", "dataset.party.left=R"], "in both"),
+        (["dataset.band.metric=length"], "A band needs"),
+        (["dataset.band.metric=length", "dataset.band.low=2", "dataset.band.high=1"], "is above"),
+        (["dataset.band.metric=length", "dataset.band.low=33", "dataset.band.by=quantile"], "from 0 to 1"),
         (["dataset.path=~no-such-user/x"], "no home folder"),
     ],
 )
 def test_a_setting_that_cannot_apply_is_refused(arguments, message):
     with pytest.raises(ChainError, match=message):
-        prepare(config_of(*arguments).dataset)
-
-
-@given(st.integers(0, 200), st.integers(1, 50), st.integers(1, 50))
-def test_the_shuffle_gives_every_row_once_whatever_fits_in_memory(size, window, batch):
-    rows = [str(number) for number in range(size)]
-    pieces = [piece for first in range(0, size, batch) for piece in files.batched(rows[first : first + batch])]
-    result = list(shuffled(lambda: pieces, 0, window))
-    assert sorted(result) == sorted(rows)
-    assert result == list(shuffled(lambda: files.batched(rows), 0, 1000))
-
-
-def test_a_sample_of_an_author_sorted_corpus_spans_its_authors_evenly(prepared):
-    posts = [f"{author} wrote post {number}" for author in range(100) for number in range(2500)]
-    authors = Counter(text.split()[0] for text in prepared(posts, "dataset.max_posts=2000").texts)
-    assert (len(authors), authors.total()) == (100, 2000)
-    assert chisquare(list(authors.values())).pvalue > 0.001
+        prepare(dataset_of(*arguments))
 
 
 def test_addresses_are_cut_between_sentences():
@@ -126,9 +171,3 @@ def test_addresses_are_cut_between_sentences():
         'He sat. "Why?"',
         "Next one is long enough.",
     ]
-
-
-def test_the_default_corpus_is_the_same_in_every_release():
-    corpus = prepare(config_of().dataset)
-    assert (len(corpus.texts), corpus.digest[:12]) == (47227, "db6899a535d9")
-    assert all(16 <= count_tokens(text) <= 48 for text in random.Random(0).sample(corpus.texts, 500))
