@@ -1,10 +1,16 @@
 """Scoring posts from Python."""
 
+import math
 import warnings
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 from metrics import registry
-from metrics.base import Floats, MetricsError, Options, PerPost
+from metrics.base import Context, PerPost, SetLevel
+from metrics.errors import MetricsError
+from metrics.intervals import Floats
 
 
 def score(
@@ -14,37 +20,71 @@ def score(
     reference: Iterable[str] | None = None,
     training: Iterable[str] | None = None,
     instrument: str | None = None,
-    model: str | None = None,
-    device: str = "auto",
+    intervals: bool = False,
+    **options: Any,
 ) -> dict[str, float]:
     """Return each named metric of a set of posts. An undefined one is NaN, and a warning says why.
 
-    `reference` holds human posts, on which gaussianity fits its projection. `training` holds the posts that the
-    writer was trained on; no built-in metric reads it. `instrument` and `model` go with a single name.
+    `reference` holds human posts, and `training` those that the writer was trained on. With `intervals`, each metric
+    comes with `<name>_low` and `<name>_high`. docs/metrics.md lists the options.
     """
     posts = _posts(texts)
     wanted = [names] if isinstance(names, str) else list(names)
-    if (instrument or model) and len(wanted) > 1:
-        raise MetricsError("instrument= and model= apply to one metric. Score each such metric in a call of its own.")
-    options = Options(model, device, None if reference is None else _posts(reference))
-    instruments = {name: registry.build(name, instrument, options) for name in wanted}
+    context = Context(_posts_if_any(reference), _posts_if_any(training), intervals=intervals)
+    if instrument or options.get("model") or options.get("_target_"):
+        _require_one_instrument(wanted, instrument, options)
+    instruments = {name: registry.build(name, instrument, options, context.reference) for name in wanted}
     values: dict[str, float] = {}
     for name, built in instruments.items():
-        result = built.measure(posts)
+        result = built.measure(posts, context)
         if result.reason:
             warnings.warn(f"{name} is NaN: {result.reason}.", stacklevel=2)
         values |= {name: result.value, **result.extras}
+        if intervals:
+            values[f"{name}_low"], values[f"{name}_high"] = result.interval
     return values
 
 
 def score_each(
-    texts: Iterable[str], name: str, *, instrument: str | None = None, model: str | None = None, device: str = "auto"
+    texts: Iterable[str],
+    name: str,
+    *,
+    reference: Iterable[str] | None = None,
+    training: Iterable[str] | None = None,
+    instrument: str | None = None,
+    **options: Any,
 ) -> Floats:
-    """Return one value a post, NaN where it is missing."""
-    built = registry.build(name, instrument, Options(model, device))
-    if not isinstance(built, PerPost):
+    """Return one value a post. A missing one is NaN, and a warning says why."""
+    posts, context = _posts(texts), Context(_posts_if_any(reference), _posts_if_any(training))
+    built = registry.build(name, instrument, options, context.reference)
+    result = None if isinstance(built, SetLevel) else built.measure(posts, context)
+    if result is None or (result.per_post is None and not result.reason):
         raise MetricsError(f"{name} describes a set of posts, not each one. Use metrics.score.")
-    return built.each(_posts(texts))
+    values = np.full(len(posts), math.nan) if result.per_post is None else result.per_post
+    if missing := int(np.isnan(values).sum()):
+        condition = built.condition if isinstance(built, PerPost) else "gets a value from the function"
+        reason = result.reason or f"it needs a post that {condition}"
+        warnings.warn(f"{name} is NaN for {missing} of {len(posts)} posts: {reason}.", stacklevel=2)
+    return values
+
+
+def _require_one_instrument(names: list[str], instrument: str | None, options: dict[str, Any]) -> None:
+    """An instrument or a model must suit every metric of the call."""
+    if len(names) < 2:
+        return
+    if instrument:
+        shared = all(instrument in registry.INSTRUMENTS.get(name, [instrument]) for name in names)
+    else:
+        shared = len({registry.instrument_name(name, None, options) for name in names}) == 1
+    if not shared or options.get("_target_"):
+        raise MetricsError(
+            "instrument=, model= and _target_= apply to one metric, or to several that share the instrument. "
+            "Score the others in a call of their own."
+        )
+
+
+def _posts_if_any(texts: Iterable[str] | None) -> list[str] | None:
+    return None if texts is None else _posts(texts)
 
 
 def _posts(texts: Iterable[str]) -> list[str]:
@@ -54,4 +94,5 @@ def _posts(texts: Iterable[str]) -> list[str]:
     for index, post in enumerate(posts):
         if not isinstance(post, str):
             raise MetricsError(f"Post {index} is {post!r}, not text. Drop missing values first.")
-    return posts
+    # Half of an emoji, as in a tweet that was cut short, cannot be encoded. It becomes the replacement character.
+    return [post.encode("utf-16", "surrogatepass").decode("utf-16", "replace") for post in posts]

@@ -1,26 +1,42 @@
 """What an instrument is, and what it returns."""
 
+import hashlib
+import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from metrics import intervals
+from metrics.cache import ScoreCache
+from metrics.errors import Undefined
+from metrics.intervals import Floats, Interval, Statistic
+from metrics.options import Options
+
+CHUNK = 256  # Posts that are rated between two writes to the cache.
 
 
-class MetricsError(ValueError):
-    """An unknown name, or a model that cannot be had. The message names the cause and the fix."""
+class Writing(NamedTuple):
+    """How a model's posts came about."""
+
+    posts: int
+    empty: int  # Further draws, which came out empty.
+    cut: int  # Posts that reached the cap on tokens.
 
 
 @dataclass(frozen=True)
-class Options:
-    model: str | None = None  # In place of the instrument's default.
-    device: str = "auto"
-    human: Sequence[str] | None = None  # Human posts, for instruments that are fitted on some.
+class Context:
+    """What one measurement may read beside its posts."""
+
+    reference: Sequence[str] | None = None  # Human posts to compare with.
+    training: Sequence[str] | None = None  # What the writer was trained on.
+    writing: Writing | None = None
+    intervals: bool = False
+    progress: Callable[[int, int], None] = lambda done, total: None
 
 
 @dataclass(frozen=True)
@@ -29,10 +45,7 @@ class Score:
     reason: str | None = None  # Why the value is NaN.
     extras: dict[str, float] = field(default_factory=dict)
     per_post: Floats | None = None
-
-    @classmethod
-    def undefined(cls, reason: str) -> "Score":
-        return cls(math.nan, reason)
+    interval: Interval = intervals.NONE
 
 
 class Instrument(ABC):
@@ -40,10 +53,14 @@ class Instrument(ABC):
 
     version: ClassVar[int] = 1  # Raise it when the same posts would get another score.
     default_model: ClassVar[str | None] = None
+    takes: ClassVar[tuple[str, ...]] = ()  # The options that it reads.
     costly: ClassVar[bool] = False  # A chain gives it only `score.sample` posts.
+    reads_training: ClassVar[bool] = False  # Others spare a chain from finding those posts.
+    bounds: ClassVar[Interval] = (-math.inf, math.inf)
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, human: Sequence[str] | None = None) -> None:
         self.options = options
+        self.human = human  # Posts to fit on, for instruments that are fitted.
         self.model = options.model or self.default_model or ""
 
     def describe(self) -> dict[str, Any]:
@@ -54,26 +71,132 @@ class Instrument(ABC):
         """Return the instrument's model, loading it if need be."""
         return None
 
+    def measure(self, texts: Sequence[str], context: Context) -> Score:
+        try:
+            return self.evaluate(texts, context)
+        except Undefined as reason:
+            return Score(math.nan, str(reason))
+
     @abstractmethod
-    def measure(self, texts: Sequence[str]) -> Score: ...
+    def evaluate(self, texts: Sequence[str], context: Context) -> Score:
+        """Return the score, or raise Undefined."""
+
+    def bounded(self, interval: Interval) -> Interval:
+        low, high = np.clip(interval, *self.bounds)
+        return float(low), float(high)
+
+
+class SetLevel(Instrument):
+    """An instrument that describes posts as a set. Blank posts are left out."""
+
+    least: ClassVar[int] = 2  # Posts.
+    jackknife: ClassVar[tuple[int, int]] = (intervals.GROUPS, intervals.ROUNDS)
+
+    @abstractmethod
+    def statistic(self, texts: list[str], context: Context) -> Statistic:
+        """Do the work for each post once, and return the metric as a function of which posts count."""
+
+    def counted(self, texts: Sequence[str]) -> list[str]:
+        return with_text(texts)
+
+    def evaluate(self, texts: Sequence[str], context: Context) -> Score:
+        if len(with_text(texts)) < self.least:
+            raise Undefined(f"it needs {self.least} posts with text" if self.least > 1 else "no post has any text")
+        posts = self.counted(texts)
+        statistic = self.statistic(posts, context)
+        value = statistic(np.arange(len(posts)))
+        if not context.intervals or len(posts) < 2 * self.least:
+            return Score(value)
+        interval = intervals.of_set(statistic, len(posts), value, *self.jackknife)
+        return Score(value, interval=self.bounded(interval))
 
 
 class PerPost(Instrument):
     """An instrument that scores posts one by one. A set's value is the mean of the scores that are not missing."""
 
-    why_missing: ClassVar[str] = "no post has any text"
+    condition: ClassVar[str] = "has any text"  # What a post must meet to get a score.
 
     @abstractmethod
-    def rate(self, texts: list[str]) -> Sequence[float] | Floats:
-        """Score at least one post, none of them blank."""
+    def each(self, texts: Sequence[str], context: Context) -> Floats:
+        """Return one value a post, NaN where it is missing."""
 
-    def each(self, texts: Sequence[str]) -> Floats:
-        distinct = list(dict.fromkeys(text for text in texts if text.strip()))  # Collapsed chains repeat themselves.
-        rated = dict(zip(distinct, self.rate(distinct), strict=True)) if distinct else {}
+    def evaluate(self, texts: Sequence[str], context: Context) -> Score:
+        return self.summarise(self.each(texts, context), context)
+
+    def summarise(self, values: Floats, context: Context) -> Score:
+        score = average(values, self.condition, context, self.interval)
+        return replace(score, interval=self.bounded(score.interval))
+
+    def interval(self, known: Floats) -> Interval:
+        return intervals.of_mean(known)
+
+
+class ByRule(PerPost):
+    """A per-post score that is cheaper to compute than to look up."""
+
+    @abstractmethod
+    def rate(self, text: str) -> float: ...
+
+    def each(self, texts: Sequence[str], context: Context) -> Floats:
+        return np.array([self.rate(text) for text in texts], dtype=np.float64)
+
+
+class Cached(PerPost):
+    """A per-post score that is worth keeping. A blank post has none, and equal posts are rated once."""
+
+    @abstractmethod
+    def ratings(self, texts: list[str]) -> Iterator[tuple[str, float]]:
+        """Yield each post with its score, in any order, as soon as it is known."""
+
+    def cache_key(self) -> list[Any]:
+        return [type(self).__module__, type(self).__name__, self.describe()]
+
+    def each(self, texts: Sequence[str], context: Context) -> Floats:
+        distinct = list(dict.fromkeys(with_text(texts)))
+        cache = self._cache if distinct else None
+        rated = cache.get(distinct) if cache else {}
+        if lacking := [text for text in distinct if text not in rated]:
+            for text, value in self.ratings(lacking):
+                rated[text] = value
+                if cache:
+                    cache.put(text, value)
+                context.progress(len(rated), len(distinct))
         return np.array([rated.get(text, math.nan) for text in texts], dtype=np.float64)
 
-    def measure(self, texts: Sequence[str]) -> Score:
-        values = self.each(texts)
-        if np.isnan(values).all():
-            return Score(math.nan, self.why_missing if len(texts) else "there are no posts", per_post=values)
-        return Score(float(np.nanmean(values)), per_post=values)
+    @cached_property
+    def _cache(self) -> ScoreCache | None:
+        return ScoreCache(digest(self.cache_key())[:32]) if self.options.cache else None
+
+
+class Batched(Cached):
+    """A cached score from a model that takes many posts at once."""
+
+    @abstractmethod
+    def rate(self, texts: list[str]) -> Floats:
+        """Score at least one post, none of them blank."""
+
+    def ratings(self, texts: list[str]) -> Iterator[tuple[str, float]]:
+        texts = sorted(texts, key=len)
+        for first in range(0, len(texts), CHUNK):
+            chunk = texts[first : first + CHUNK]
+            yield from zip(chunk, self.rate(chunk).tolist(), strict=True)
+
+
+def average(
+    values: Floats, condition: str, context: Context, interval: Callable[[Floats], Interval] = intervals.of_mean
+) -> Score:
+    """Return the mean of the per-post scores that are not missing."""
+    known = values[~np.isnan(values)]
+    if not len(known):
+        return Score(math.nan, f"no post {condition}" if len(values) else "there are no posts", per_post=values)
+    return Score(
+        float(known.mean()), per_post=values, interval=interval(known) if context.intervals else intervals.NONE
+    )
+
+
+def with_text(texts: Sequence[str]) -> list[str]:
+    return [text for text in texts if text.strip()]
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -3,23 +3,27 @@
 import io
 import sys
 from contextlib import nullcontext, redirect_stderr
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from metrics.base import Floats, MetricsError, PerPost
-from metrics.hub import digest_files, first_line
+from metrics.base import Batched
+from metrics.errors import MetricsError, first_line
+from metrics.hub import digest_files
+from metrics.intervals import Floats
 from metrics.models import by_length, no_loading_bar, pick_device
+from metrics.resident import kept
 
 RELEASED = ("original", "unbiased", "multilingual", "original-small", "unbiased-small")
 
 
-class Toxicity(PerPost):
+class Toxicity(Batched):
     """`model` is one of Detoxify's released models, or the path of a checkpoint."""
 
     default_model = "original"
+    takes = ("model",)
+    bounds = (0, 1)
 
     def describe(self) -> dict[str, Any]:
         checkpoint = self._checkpoint()
@@ -47,7 +51,7 @@ class Toxicity(PerPost):
         return path
 
 
-@cache
+@kept()
 @no_loading_bar()
 def _load_once(name: str, checkpoint: Path | None, device: str) -> Any:
     from detoxify import Detoxify

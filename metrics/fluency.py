@@ -4,82 +4,82 @@ Plain perplexity would not do, since it rewards common words and, above all, the
 """
 
 import math
-from collections.abc import Sequence
 from importlib.metadata import version
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 import regex
-import torch
-from transformers import AutoModelForCausalLM
 from wordfreq import word_frequency
 
-from metrics.base import Floats, PerPost
-from metrics.models import HubInstrument, by_length, load_transformer
+from metrics.base import Batched
+from metrics.causal import Causal, Reading
+from metrics.intervals import Floats
+from metrics.words import WORD, in_latin_script
 
-MAX_TOKENS = 512
-RAREST = 1e-8  # The frequency given to a word that the table lacks.
-MIDPOINT = 1.5  # The gain, in nats a word, that maps to 50. Fixed, so that no score depends on other posts.
-WORD = regex.compile(r"\w+(?:['’]\w+)*")
+# Chosen once, on the half of the data that docs/validity.md does not report. No score depends on other posts.
+RARITY = 1.25  # Above 1, so that a rare word in the right place earns more than a common one.
+FLOOR = -4.0  # Nats. One odd spelling must not outweigh a sentence.
+MIDPOINT = 3.25  # The mean gain that maps to 50.
+LOOP_POWER = 6
+LONGEST_LOOP = 16
+UNIT = regex.compile(rf"{WORD.pattern}|\S", regex.V1)  # A word or a symbol.
 
 
-class Fluency(HubInstrument, PerPost):
-    default_model = "HuggingFaceTB/SmolLM2-135M"
-    why_missing = "no post has any words"
-
-    @staticmethod
-    def loader(folder: str, device: str) -> Any:
-        return load_transformer(AutoModelForCausalLM, folder, device)
+class Fluency(Causal, Batched):
+    version = 2
+    condition = "has words in Latin script"
+    bounds = (0, 100)
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "unigrams": f"wordfreq {version('wordfreq')}"}
 
     def rate(self, texts: list[str]) -> Floats:
-        model, tokenizer = self.load()
-        start = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        encoded = tokenizer(
-            texts,
-            add_special_tokens=False,
-            split_special_tokens=True,
-            return_offsets_mapping=True,
-            truncation=True,
-            max_length=MAX_TOKENS,
-        )
-        tokens, spans = encoded["input_ids"], encoded["offset_mapping"]
-        gains = np.empty(len(texts))
-        for batch in by_length([len(row) for row in tokens]):
-            for index, row in zip(batch, _log_probabilities(model, start, [tokens[i] for i in batch]), strict=True):
-                gains[index] = mean_gain(texts[index], [end for _, end in spans[index]], row)
-        scores: Floats = 50 + 50 * np.tanh((gains - MIDPOINT) / 2)  # 100 · logistic
-        return scores
+        return np.array([fluency(reading) for reading in self.read(texts)])
 
 
-@torch.inference_mode()
-def _log_probabilities(model: Any, start: int, rows: list[list[int]]) -> list[list[float]]:
-    longest = max(map(len, rows))
-    # Padding on the right needs no mask: no token sees what follows it.
-    padded = torch.tensor([[start, *row] + [start] * (longest - len(row)) for row in rows], device=model.device)
-    logits = model(input_ids=padded[:, :-1], use_cache=False).logits
-    losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), padded[:, 1:].flatten(), reduction="none")
-    return [values[: len(row)] for row, values in zip(rows, (-losses).view(len(rows), -1).tolist(), strict=True)]
-
-
-def mean_gain(text: str, token_ends: Sequence[int], log_probabilities: Sequence[float]) -> float:
-    """Return the mean over words of log p(word | context) − log frequency(word). A repeated bigram counts 0.
-
-    A word pays for its own tokens and for the punctuation before it.
-    """
-    matches = list(WORD.finditer(text[: token_ends[-1]]))
-    if not matches:
+def fluency(reading: Reading) -> float:
+    if not in_latin_script(reading.text) or not (found := gains(reading)):
         return math.nan
-    owner = np.searchsorted([match.end() for match in matches], token_ends)
-    by_word = np.bincount(owner, weights=log_probabilities, minlength=len(matches))
+    units = UNIT.findall(reading.text.casefold())
+    predicted = 50 + 50 * math.tanh((fmean(found) - MIDPOINT) / 2)  # 100 · logistic
+    return predicted * (1 - repeated_share(units)) * (1 - looping_share(units)) ** LOOP_POWER
+
+
+def gains(reading: Reading) -> list[float]:
+    """Return log p(word | context) − RARITY · log frequency(word), for each word that counts.
+
+    A word pays for its own tokens and for the punctuation before it. Tags and mentions do not count, nor does a word
+    that repeats a bigram, which the model would merely copy.
+    """
+    matches = list(WORD.finditer(reading.text))
+    owner = np.searchsorted([match.end() for match in matches], reading.ends)
+    by_word = np.bincount(owner, weights=reading.log_probabilities, minlength=len(matches))
     seen: set[tuple[str, str]] = set()
-    previous, total = "", 0.0
+    previous, found = "", []
     for match, log_probability in zip(matches, by_word, strict=False):  # What follows the last word is left out.
-        word = match[0].lower()
-        if (previous, word) not in seen:
-            total += log_probability - math.log(word_frequency(word, "en", minimum=RAREST))
+        word = match[0].casefold()
+        if (previous, word) not in seen and not reading.text.endswith(("#", "@"), 0, match.start()):
+            frequency = word_frequency(word, "en")
+            found.append(max(log_probability - RARITY * math.log(frequency), FLOOR) if frequency else 0.0)
         seen.add((previous, word))
         previous = word
-    return total / len(matches)
+    return found
+
+
+def repeated_share(units: list[str]) -> float:
+    """Return the share of units that end a trigram for at least the second time."""
+    trigrams = list(zip(units, units[1:], units[2:], strict=False))
+    return (len(trigrams) - len(set(trigrams))) / len(units)
+
+
+def looping_share(units: list[str]) -> float:
+    """Return the share of units that echo those just before them, for over a whole round and at least four units."""
+    looping = np.zeros(len(units), dtype=bool)
+    for period in range(1, LONGEST_LOOP + 1):
+        run = 0
+        for i in range(period, len(units)):
+            run = run + 1 if units[i] == units[i - period] else 0
+            if run >= max(period + 1, 4):
+                looping[i - run + 1 : i + 1] = True
+    return float(looping.mean())

@@ -2,15 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from metrics.base import MetricsError
+from metrics.errors import MetricsError, first_line
 
 # Pickled weights can run code, so only safetensors are fetched, and not the exports that repositories also carry.
 WANTED = ["*.json", "*.txt", "*.model", "model*.safetensors", "[0-9]_*/model.safetensors"]
+CHAT_TEMPLATE = "*.jinja"
 UNWANTED = ["onnx/*", "openvino/*", "original/*"]
 TOKENIZERS = ("tokenizer.json", "tokenizer.model", "spm.model", "vocab.json", "vocab.txt")
 
@@ -23,25 +24,26 @@ class Checkpoint:
     identity: str  # The hub id, or a digest of the folder's files, so that the folder may move.
 
 
-def fetch(name: str, commit: str | None = None, needs: Iterable[str] = ()) -> Checkpoint:
+def fetch(name: str, commit: str | None = None, needs: Iterable[str] = (), also: Sequence[str] = ()) -> Checkpoint:
     """Return the model in the folder `name`, or the hub model `name`. A cached copy is used without asking the hub.
 
-    A cached copy that lacks a file in `needs` was made for another use, and is completed.
+    A cached copy that lacks a file in `needs` was made for another use, and is completed. Files that match a
+    pattern in `also` are fetched too, and count towards a folder's identity.
     """
     folder = Path(name).expanduser()
     if folder.is_dir():
         _require_whole(name, folder)
-        files = {file for pattern in WANTED for file in folder.glob(pattern)}
+        files = {file for pattern in [*WANTED, *also] for file in folder.glob(pattern)}
         return Checkpoint(name, folder, None, digest_files(sorted(files)))
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise MetricsError(f"There is no model folder {name}. Give a folder or a hub id such as EleutherAI/pythia-70m.")
 
     with suppress(OSError, ValueError):
-        folder = _snapshot(name, commit, offline=True)
-        if _lacking(folder) is None and all((folder / file).exists() for file in needs):
+        folder = _snapshot(name, commit, also, offline=True)
+        if _lacking(folder) is None and all(any(folder.glob(pattern)) for pattern in needs):
             return Checkpoint(name, folder, folder.name, name)
     try:
-        folder = _snapshot(name, commit, offline=False)
+        folder = _snapshot(name, commit, also, offline=False)
     except Exception as error:  # huggingface_hub and its HTTP client each raise their own kinds.
         raise MetricsError(explain(error, f"the model {name}", "give a local folder in its place")) from error
     _require_whole(name, folder)
@@ -70,10 +72,6 @@ def explain(error: BaseException, what: str, alternative: str) -> str:
     return f"Cannot get {what} from the Hugging Face hub ({detail}). Check the connection, or {alternative}."
 
 
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0][:200].rstrip(". ") or type(error).__name__
-
-
 def digest_files(files: Iterable[Path]) -> str:
     total = hashlib.sha256()
     for path in files:
@@ -82,12 +80,13 @@ def digest_files(files: Iterable[Path]) -> str:
     return f"sha256:{total.hexdigest()}"
 
 
-def _snapshot(name: str, commit: str | None, offline: bool) -> Path:
+def _snapshot(name: str, commit: str | None, also: Sequence[str], offline: bool) -> Path:
     from huggingface_hub import snapshot_download
 
+    patterns = [*WANTED, CHAT_TEMPLATE, *also]
     return Path(
         snapshot_download(
-            name, revision=commit, allow_patterns=WANTED, ignore_patterns=UNWANTED, local_files_only=offline
+            name, revision=commit, allow_patterns=patterns, ignore_patterns=UNWANTED, local_files_only=offline
         )
     )
 

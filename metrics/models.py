@@ -1,20 +1,23 @@
-"""The models behind instruments: each is loaded once a process, however many instruments use it."""
+"""The PyTorch models behind instruments."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
 import torch
 
-from metrics.base import Instrument, MetricsError
-from metrics.hub import Checkpoint, fetch, first_line
+from metrics.base import Instrument
+from metrics.errors import MetricsError, first_line
+from metrics.hub import CHAT_TEMPLATE, Checkpoint, fetch
+from metrics.resident import kept
 
 BATCH_TOKENS = 1024
 
-Loader = Callable[[str, str], Any]
-"""(folder, device) -> whatever the instrument needs."""
+Loader = Callable[..., Any]
+"""(folder, device, trust_remote_code=...) -> whatever the instrument needs."""
 
 
 def pick_device(wanted: str) -> str:
@@ -29,30 +32,63 @@ def pick_device(wanted: str) -> str:
     return wanted
 
 
-class HubInstrument(Instrument):
-    """An instrument whose model is a hub id or a folder."""
+@dataclass
+class HubModel:
+    """A model given as a hub id or a folder."""
 
+    name: str
+    loader: Loader
+    device: str
+    needs: tuple[str, ...] = ()
+    chats: bool = False
+    runs_code: bool = False  # The user allows the code that comes with it.
+
+    @cached_property
+    def checkpoint(self) -> Checkpoint:
+        code = ["*.py"] * self.runs_code
+        return fetch(self.name, needs=[*self.needs, *code], also=[CHAT_TEMPLATE] * self.chats + code)
+
+    def describe(self) -> dict[str, Any]:
+        return {"model": self.checkpoint.identity, "revision": self.checkpoint.commit}
+
+    def load(self) -> Any:
+        folder, device = str(self.checkpoint.folder), pick_device(self.device)
+        try:
+            return _load_once(self.loader, folder, device, self.runs_code)
+        except Exception as error:  # transformers, safetensors and tokenizers each raise their own kinds.
+            raise MetricsError(
+                f"Cannot load {self.name}: {first_line(error)}. Check the instrument's model."
+            ) from error
+
+
+class HubInstrument(Instrument):
+    takes: ClassVar[tuple[str, ...]] = ("model",)
     needs: tuple[str, ...] = ()
 
     @staticmethod
     @abstractmethod
-    def loader(folder: str, device: str) -> Any: ...
-
-    @cached_property
-    def checkpoint(self) -> Checkpoint:
-        return fetch(self.model, needs=self.needs)
+    def loader(folder: str, device: str, **remote: bool) -> Any: ...
 
     def describe(self) -> dict[str, Any]:
-        return {**super().describe(), "model": self.checkpoint.identity, "revision": self.checkpoint.commit}
+        return {**super().describe(), **self._hub_model.describe()}
 
     def load(self) -> Any:
-        folder, device = str(self.checkpoint.folder), pick_device(self.options.device)
-        try:
-            return _load_once(self.loader, folder, device)
-        except Exception as error:  # transformers, safetensors and tokenizers each raise their own kinds.
+        return self._hub_model.load()
+
+    @cached_property
+    def _hub_model(self) -> HubModel:
+        options = self.options
+        model = HubModel(self.model, self.loader, options.device, self.needs, runs_code=options.trust_remote_code)
+        # Left to itself, transformers would put its own architecture in place of the model's, and embed differently.
+        if "trust_remote_code" in self.takes and not model.runs_code and _has_code(model.checkpoint):
             raise MetricsError(
-                f"Cannot load {self.model}: {first_line(error)}. Check the instrument's model."
-            ) from error
+                f"{self.model} runs code of its own. If you trust it, set trust_remote_code=true for the instrument."
+            )
+        return model
+
+
+def _has_code(checkpoint: Checkpoint) -> bool:
+    return b'"auto_map"' in (checkpoint.folder / "config.json").read_bytes()
 
 
 @contextmanager
@@ -70,14 +106,16 @@ def no_loading_bar() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-@cache
+@kept()
 @no_loading_bar()
-def _load_once(loader: Loader, folder: str, device: str) -> Any:
-    return loader(folder, device)
+def _load_once(loader: Loader, folder: str, device: str, runs_code: bool) -> Any:
+    return loader(folder, device, trust_remote_code=runs_code)
 
 
 @no_loading_bar()
-def load_transformer(auto_class: Any, folder: str, device: str, dtype: torch.dtype = torch.float32) -> tuple[Any, Any]:
+def load_transformer(
+    auto_class: Any, folder: str, device: str, dtype: torch.dtype | str = torch.float32
+) -> tuple[Any, Any]:
     """Return a model and its tokenizer. Instruments keep to float32, so that scores compare across machines."""
     from transformers import AutoTokenizer
 

@@ -1,43 +1,89 @@
 """The metrics and their instruments, by name. Nothing heavy is imported until one is built."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
+from typing import Any
 
-from metrics.base import Instrument, MetricsError, Options
+from pydantic import ValidationError
+
+from metrics.base import Instrument
+from metrics.errors import MetricsError
+from metrics.options import Options
+
+CUSTOM = "custom"  # The instrument of a metric that has a `_target_`.
 
 # Metric -> instrument -> class. A metric's first instrument is its default.
 INSTRUMENTS = {
-    "quality": {"fluency": "fluency.Fluency"},
+    "quality": {"fluency": "fluency.Fluency", "judge": "judge.Quality"},
     "lexical_diversity": {"self_bleu": "lexical.SelfBleu"},
     "semantic_diversity": {"embedding": "semantic.SemanticDiversity"},
-    "gaussianity": {"embedding": "gaussianity.Gaussianity"},
-    "political_lean": {"nli": "zero_shot.Lean"},
+    "gaussianity": {"embedding": "planar.Gaussianity"},
+    "gaussian_aic": {"embedding": "planar.GaussianAic"},
+    "political_lean": {"nli": "zero_shot.Lean", "judge": "judge.Lean", "fitted": "fitted.Lean"},
     "toxicity": {"nli": "zero_shot.Toxicity", "detoxify": "detox.Toxicity"},
-    "length": {"characters": "lexical.Length"},
+    "positivity": {"vader": "surface.Positivity"},
+    "difficulty": {"gunning_fog": "surface.Difficulty"},
+    "length": {"characters": "surface.Length"},
+    "unique_share": {"count": "shares.Unique"},
+    "distinct_1": {"count": "words.Distinct1"},
+    "distinct_2": {"count": "words.Distinct2"},
+    "distinct_3": {"count": "words.Distinct3"},
+    "type_token_ratio": {"count": "words.TypeTokenRatio"},
+    "word_entropy": {"count": "words.WordEntropy"},
+    "knn_distance": {"embedding": "semantic.KnnDistance"},
+    "kl_entropy": {"embedding": "planar.KlEntropy"},
+    "bits_per_byte": {"language_model": "coding.BitsPerByte"},
+    "vendi": {"embedding": "semantic.Vendi"},
+    "precision": {"embedding": "semantic.Precision"},
+    "coverage": {"embedding": "semantic.Coverage"},
+    "rare_word_survival": {"count": "words.RareWordSurvival"},
+    "copied_share": {"count": "shares.Copied"},
+    "empty_share": {"count": "shares.Empty"},
+    "cut_share": {"count": "shares.Cut"},
 }
+GENERAL = ("device", "cache")
 
 
-def instrument_name(metric: str, instrument: str | None = None) -> str:
+def instrument_name(metric: str, instrument: str | None = None, options: Mapping[str, Any] = {}) -> str:
     """Return the instrument that is meant, or refuse an unknown name."""
+    if options.get("_target_"):
+        return CUSTOM
     require_known("metric", metric, INSTRUMENTS)
     if instrument is None:
-        return next(iter(INSTRUMENTS[metric]))
+        implied = "judge" if options.get("url") else "fitted" if options.get("fit_on") else None
+        return implied if implied in INSTRUMENTS[metric] else next(iter(INSTRUMENTS[metric]))
     require_known(f"{metric} instrument", instrument, INSTRUMENTS[metric])
     return instrument
 
 
-def build(metric: str, instrument: str | None, options: Options) -> Instrument:
-    instrument = instrument_name(metric, instrument)
-    module, _, name = INSTRUMENTS[metric][instrument].partition(".")
-    built: Instrument = getattr(import_module(f"metrics.{module}"), name)(options)
-    if options.model and built.default_model is None:
-        raise MetricsError(f"{metric} uses no model, so it cannot take '{options.model}'.")
-    return built
+def build(
+    metric: str, instrument: str | None, options: Mapping[str, Any], human: Sequence[str] | None = None
+) -> Instrument:
+    """Return a metric's instrument. `human` holds posts for those that are fitted on some."""
+    instrument = instrument_name(metric, instrument, options)
+    given = {key: str(value) if key == "model" and isinstance(value, Path) else value for key, value in options.items()}
+    if instrument == CUSTOM:
+        general = {key: given.pop(key) for key in GENERAL if key in given}
+        given = {**general, "target": given.pop("_target_"), "arguments": given}
+    module, _, name = ("custom.Custom" if instrument == CUSTOM else INSTRUMENTS[metric][instrument]).partition(".")
+    kind: type[Instrument] = getattr(import_module(f"metrics.{module}"), name)
+    for key in given.keys() - {*kind.takes, *GENERAL}:
+        if key == "model" and given[key]:
+            raise MetricsError(f"{metric} uses no model, so it cannot take '{given[key]}'.")
+        require_known("option", key, Options.model_fields.keys() - {"target", "arguments"})
+        if given[key]:
+            raise MetricsError(f"The {instrument} instrument of {metric} takes no {key}. Drop it.")
+    try:
+        return kind(Options.model_validate(given), human)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise MetricsError(f"{first['loc'][0]} is not valid: {first['msg'].removeprefix('Value error, ')}.") from None
 
 
 def require_known(kind: str, name: str, known: Collection[str]) -> None:
     if name not in known:
         nearest = [choice for choice in known if name in choice.split("_")] or get_close_matches(name.lower(), known)
-        hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+        hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(sorted(known))}."
         raise MetricsError(f"Unknown {kind} '{name}'. {hint}")

@@ -1,31 +1,45 @@
 """Sentence embeddings, and how far apart they lie."""
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from metrics.base import Floats, Score
+from metrics import geometry
+from metrics.base import Context, SetLevel, with_text
+from metrics.errors import Undefined
+from metrics.intervals import Floats, Statistic
 from metrics.models import HubInstrument
+from metrics.resident import kept
+from metrics.shares import Flag
+
+NEIGHBOURS = 5
 
 
 class Embedding(HubInstrument):
     default_model = "sentence-transformers/all-MiniLM-L6-v2"
+    takes = ("model", "trust_remote_code")
     needs = ("modules.json",)  # Without it, sentence-transformers silently picks its own pooling.
 
     @staticmethod
-    def loader(folder: str, device: str) -> Any:
+    def loader(folder: str, device: str, **remote: bool) -> Any:
         from sentence_transformers import SentenceTransformer
 
-        return SentenceTransformer(folder, device=device, model_kwargs={"use_safetensors": True}).float()
+        return SentenceTransformer(folder, device=device, model_kwargs={"use_safetensors": True}, **remote).float()
 
     def embed(self, texts: Sequence[str]) -> Floats:
         """Return unit vectors [posts, width]."""
         return _embed(self.load(), tuple(texts))
 
+    def near_reference(self, texts: Sequence[str], context: Context) -> np.ndarray:
+        """Return whether each post lies in each reference post's neighbourhood [posts, reference posts]."""
+        if len(reference := with_text(context.reference or [])) <= NEIGHBOURS:
+            raise Undefined(f"it needs {NEIGHBOURS + 1} reference posts with text")
+        return geometry.within(self.embed(texts), self.embed(reference), NEIGHBOURS)
 
-@lru_cache(maxsize=2)  # Several metrics ask for the same posts in a row.
+
+@kept(4)  # Several metrics ask for the same posts, and the same reference, in a row.
 def _embed(model: Any, texts: tuple[str, ...]) -> Floats:
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}  # Equal posts get exactly equal vectors.
     vectors = np.asarray(model.encode(list(rows), batch_size=32, show_progress_bar=False), dtype=np.float64)
@@ -33,13 +47,52 @@ def _embed(model: Any, texts: tuple[str, ...]) -> Floats:
     return unit
 
 
-class SemanticDiversity(Embedding):
+class SemanticDiversity(Embedding, SetLevel):
     """Mean cosine distance over all pairs of posts."""
 
-    def measure(self, texts: Sequence[str]) -> Score:
-        texts = [text for text in texts if text.strip()]
-        if len(texts) < 2:
-            return Score.undefined("it needs two posts with text")
-        total, count = self.embed(texts).sum(axis=0), len(texts)
-        # |Σv|² is the sum of all dot products, of which `count` are a vector with itself.
-        return Score(max(0.0, float(1 - (total @ total - count) / (count * (count - 1)))))
+    bounds = (0, 2)
+
+    def statistic(self, texts: list[str], context: Context) -> Statistic:
+        unit = self.embed(texts)
+        return lambda chosen: geometry.mean_cosine_distance(unit[chosen])
+
+
+class KnnDistance(Embedding, SetLevel):
+    """Mean cosine distance from a post to its nearest neighbours."""
+
+    least = NEIGHBOURS + 1
+    bounds = (0, 2)
+
+    def statistic(self, texts: list[str], context: Context) -> Statistic:
+        unit = self.embed(texts)
+        return lambda chosen: float((geometry.neighbours(unit[chosen], NEIGHBOURS)[0] ** 2).mean() / 2)
+
+
+class Vendi(Embedding, SetLevel):
+    least = 1
+    bounds = (1, math.inf)
+
+    def statistic(self, texts: list[str], context: Context) -> Statistic:
+        unit = self.embed(texts)
+        return lambda chosen: geometry.vendi(unit[chosen])
+
+
+class Precision(Embedding, Flag):
+    """Whether a post lies in the neighbourhood of some human post."""
+
+    def each(self, texts: Sequence[str], context: Context) -> Floats:
+        inside = np.full(len(texts), math.nan)
+        if posts := with_text(texts):
+            inside[[bool(text.strip()) for text in texts]] = self.near_reference(posts, context).any(axis=1)
+        return inside
+
+
+class Coverage(Embedding, SetLevel):
+    """The share of human posts whose neighbourhood holds some post."""
+
+    least = 1
+    bounds = (0, 1)
+
+    def statistic(self, texts: list[str], context: Context) -> Statistic:
+        near = self.near_reference(texts, context)
+        return lambda chosen: float(near[chosen].any(axis=0).mean())

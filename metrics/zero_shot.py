@@ -8,19 +8,20 @@ import numpy as np
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from metrics.base import Floats, PerPost, Score
+from metrics.base import Batched, Context, Score, with_text
+from metrics.intervals import Floats
 from metrics.models import HubInstrument, by_length, load_transformer
 
 MAX_TOKENS = 512
 
 
-class ZeroShot(HubInstrument, PerPost):
+class ZeroShot(HubInstrument, Batched):
     default_model = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
     costly = True
     hypotheses: ClassVar[dict[str, str]]
 
     @staticmethod
-    def loader(folder: str, device: str) -> Any:
+    def loader(folder: str, device: str, **remote: bool) -> Any:
         model, tokenizer = load_transformer(AutoModelForSequenceClassification, folder, device)
         labels = {label.lower(): index for index, label in model.config.id2label.items()}
         against = labels.get("not_entailment", labels.get("contradiction"))
@@ -47,6 +48,7 @@ class ZeroShot(HubInstrument, PerPost):
 
 class Toxicity(ZeroShot):
     hypotheses: ClassVar = {"toxic": "This text is toxic."}
+    bounds = (0, 1)
 
     def rate(self, texts: list[str]) -> Floats:
         return _probability(self.log_odds(texts, "toxic"))
@@ -60,7 +62,8 @@ class Lean(ZeroShot):
         "left": "This text expresses a left-wing view.",
         "right": "This text expresses a right-wing view.",
     }
-    why_missing = "no post is political"
+    condition = "is political"
+    bounds = (0, 100)
 
     def rate(self, texts: list[str]) -> Floats:
         political = np.flatnonzero(self.log_odds(texts, "political") > 0)
@@ -69,11 +72,10 @@ class Lean(ZeroShot):
             lean[political] = 100 * _probability(self.log_odds(chosen, "right") - self.log_odds(chosen, "left"))
         return lean
 
-    def measure(self, texts: Sequence[str]) -> Score:
-        score = super().measure(texts)
-        assert score.per_post is not None
-        share = float(np.isfinite(score.per_post).mean()) if len(texts) else np.nan
-        return replace(score, extras={"political_share": share})
+    def evaluate(self, texts: Sequence[str], context: Context) -> Score:
+        lean, asked = self.each(texts, context), len(with_text(texts))
+        share = int(np.isfinite(lean).sum()) / asked if asked else np.nan
+        return replace(self.summarise(lean, context), extras={"political_share": share})
 
 
 def _probability(log_odds: Floats) -> Floats:

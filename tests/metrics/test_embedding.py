@@ -1,12 +1,17 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist
-from scipy.stats import multivariate_normal
+from scipy.spatial.distance import cdist, pdist
+from scipy.stats import entropy
 from sentence_transformers import SentenceTransformer
 from sklearn.decomposition import PCA
+from sklearn.mixture import GaussianMixture
 
 import metrics
-from metrics.gaussianity import BANDWIDTH, gaussianity
+from metrics import registry
+from metrics.geometry import gaussianity, kl_entropy
 from metrics.hub import fetch
 from metrics.semantic import Embedding
 from tests.support import made_up_posts
@@ -31,39 +36,43 @@ def test_gaussianity_projects_onto_the_plane_of_the_reference(embedder):
     assert value != pytest.approx(metrics.score(posts, "gaussianity")["gaussianity"], abs=1e-3)
 
 
-def shapes(size, seed):
-    rng = np.random.default_rng(seed)
-    noise, angle = rng.normal(size=(size, 2)), rng.uniform(0, 2 * np.pi, size)
-    return {
-        "gaussian": noise,
-        "blobs": noise + rng.choice([-4, 4], (size, 1)) * [1, 0],
-        "ring": np.stack([np.cos(angle), np.sin(angle)], axis=1) + 0.05 * noise,
-        "repeats": noise[rng.integers(0, 5, size)],
+def test_the_neighbour_metrics_and_vendi_equal_brute_force(embedder):
+    posts, human = made_up_posts(25) + ["Tax the moon.", "Prime numbers thin out."] * 2, made_up_posts(40, seed=1)
+    ours, theirs = embedder.encode(posts).astype(float), embedder.encode(human).astype(float)
+    inside = cdist(ours, theirs) <= np.sort(cdist(theirs, theirs), axis=1)[:, 5] + 1e-6
+    expected = {
+        "knn_distance": np.sort(cdist(ours, ours, "cosine"), axis=1)[:, 1:6].mean(),
+        "precision": inside.any(axis=1).mean(),
+        "coverage": inside.any(axis=0).mean(),
+        "vendi": np.exp(entropy(np.linalg.svd(ours, compute_uv=False) ** 2)),
+        "kl_entropy": kl_entropy(PCA(2, svd_solver="full").fit(theirs).transform(ours).round(5)),
     }
+    assert metrics.score(posts, expected, reference=human) == pytest.approx(expected, abs=1e-3)
+    assert 0 < expected["precision"] < 1
 
 
-@pytest.mark.parametrize("size", [128, 1000])
-@pytest.mark.parametrize("seed", range(5))
-def test_one_gaussian_ranks_first(size, seed):
-    values = {name: gaussianity(points) for name, points in shapes(size, seed).items()}
-    assert max(values, key=values.get) == "gaussian"
+def test_gaussian_aic_is_that_of_a_gaussian_on_umap():
+    import umap
+
+    posts = made_up_posts(40)
+    unit = registry.build("gaussian_aic", None, {}).embed(posts)
+    points = umap.UMAP(metric="cosine", n_neighbors=5, min_dist=0.01, random_state=0, n_jobs=1).fit_transform(unit)
+    expected = GaussianMixture(1).fit(points.astype(float)).aic(points)
+    assert metrics.score(posts, "gaussian_aic") == {"gaussian_aic": pytest.approx(expected, abs=0.01)}
 
 
-@pytest.mark.parametrize("name", ["gaussian", "blobs"])
-def test_gaussianity_ignores_scale_and_is_comparable_across_sizes(name):
-    points = shapes(1500, 0)[name]
-    for scale in (1e-6, 1e6):
-        assert gaussianity((points @ [[2, 1], [0, 3]] + 5) * scale) == pytest.approx(gaussianity(points))
-    small = np.mean([gaussianity(shapes(128, seed)[name]) for seed in range(50)])
-    assert small == pytest.approx(gaussianity(points), abs=0.03)
-
-
-def test_the_closed_form_equals_numerical_integration():
-    points = shapes(2000, 0)["ring"]
-    white = PCA(2, whiten=True).fit_transform(points)
-    grid = np.mgrid[-5:5:0.2, -5:5:0.2].reshape(2, -1).T
-    smoothing = BANDWIDTH**2 / 2  # Each side of an inner product carries half of the kernel's variance.
-    observed = np.exp(-((grid[:, None] - white) ** 2).sum(axis=2) / (2 * smoothing)).sum(axis=1)
-    fitted = multivariate_normal([0, 0], 1 + smoothing).pdf(grid)
-    cosine = observed @ fitted / np.linalg.norm(observed) / np.linalg.norm(fitted)
-    assert gaussianity(points) == pytest.approx(cosine**2, abs=0.005)
+def test_a_models_own_code_runs_only_when_it_is_trusted(tmp_path, monkeypatch):
+    folder = shutil.copytree(fetch(Embedding.default_model, needs=Embedding.needs).folder, tmp_path / "own_model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({**config, "auto_map": {"AutoModel": "own.Deaf"}}))
+    (folder / "own.py").write_text(
+        "from transformers import BertModel\n"
+        "class Deaf(BertModel):\n"
+        "    def forward(self, input_ids, **others):\n"
+        "        return super().forward(0 * input_ids, **others)\n"
+    )
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    with pytest.raises(metrics.MetricsError, match="trust_remote_code=true"):
+        metrics.score(["red", "seven"], "semantic_diversity", model=folder)
+    trusted = metrics.score(["red", "seven"], "semantic_diversity", model=folder, trust_remote_code=True)
+    assert trusted == {"semantic_diversity": pytest.approx(0, abs=1e-6)}

@@ -21,10 +21,12 @@ SENTENCES = [
 ]
 
 
-def test_fluency_ranks_real_posts_above_shuffled_and_looping_ones():
+def test_fluency_ranks_real_posts_above_damaged_ones():
     shuffled = [" ".join(random.Random(0).sample(post.split(), len(post.split()))) for post in SENTENCES]
     looping = [" ".join(post.split()[:4] * 5) for post in SENTENCES]
-    real, *damaged = metrics.score_each(SENTENCES + shuffled + looping, "quality").reshape(3, 3)
+    padded = [post + filler * 10 for post, filler in zip(SENTENCES, [" the", "!", " 🙂"], strict=True)]
+    gibberish = ["xqzt vrrk plmnq", "Thq cvncil vxted lxst nxght", "asdfjkq qwertzx zxcvq"]
+    real, *damaged = metrics.score_each(SENTENCES + shuffled + looping + padded + gibberish, "quality").reshape(5, 3)
     assert 100 > real.min() > np.max(damaged) + 20
     assert np.min(damaged) > 0
 
@@ -38,11 +40,24 @@ def test_fluency_follows_its_definition_whatever_else_is_in_the_batch():
         row = torch.tensor([[tokenizer.bos_token_id, *tokenizer(text).input_ids]])
         return -model(row, labels=row).loss.item() * (row.shape[1] - 1)
 
-    # The last "harbour" repeats a bigram and counts 0; the full stop follows the last word.
-    words = ["the", "harbour", "and", "the"]
-    gain = (log_probability("the harbour, and the") - sum(math.log(word_frequency(w, "en")) for w in words)) / 5
+    # The last "harbour" repeats a bigram and does not count; the full stop follows the last word.
+    rarity = sum(math.log(word_frequency(word, "en")) for word in ["the", "harbour", "and", "the"])
+    gain = (log_probability("the harbour, and the") - 1.25 * rarity) / 4
     scores = metrics.score_each(["the harbour, and the harbour.", "A longer post than that one, by far."], "quality")
-    assert scores[0] == pytest.approx(100 / (1 + math.exp(fluency.MIDPOINT - gain)), abs=1e-3)
+    assert scores[0] == pytest.approx(100 / (1 + math.exp(3.25 - gain)), abs=1e-3)
+
+    post = SENTENCES[0]
+    row = torch.tensor([[tokenizer.bos_token_id, *tokenizer(post).input_ids, tokenizer.eos_token_id]])
+    bits = model(row, labels=row).loss.item() * (row.shape[1] - 1) / math.log(2)
+    assert metrics.score([post], "bits_per_byte") == {"bits_per_byte": pytest.approx(bits / len(post), rel=1e-4)}
+
+
+def test_repetition_is_counted_in_words_and_symbols():
+    assert fluency.repeated_share([*"abcxabcy"]) == 1 / 8
+    assert [fluency.looping_share([*units]) for units in ("ab!!!!", "abc!!!!!", "abcabc", "abcabcab")] == [
+        *(0, 4 / 8),
+        *(0, 5 / 8),
+    ]
 
 
 def test_zero_shot_toxicity_equals_transformers_pipeline_and_tells_an_insult():

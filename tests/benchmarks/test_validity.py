@@ -1,0 +1,66 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.validity.__main__ import main
+from benchmarks.validity.labels import _partial
+from benchmarks.validity.study import Study, auc
+from tests.support import made_up_posts
+
+POSTS = made_up_posts(600)
+LENGTH = f"_target_={__name__}.lengths"
+
+
+def lengths(posts):
+    return [len(post) for post in posts]
+
+
+@pytest.fixture
+def path(tmp_path):
+    table = pd.DataFrame({"text": POSTS, "member": np.arange(600) % 40})
+    table["party"] = np.where(table.member % 2, "D", "R")
+    table["text"] += table.party.map({"D": " Fund schools.", "R": " Cut the tax.."})
+    table["quality"] = table.text.str.len()
+    table["toxic"] = (table.quality > 60).astype(int)
+    table.to_csv(tmp_path / "labelled.csv", index=False)
+    return tmp_path / "labelled.csv"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "row"),
+    [
+        (f"toxicity --limit 60 --set {LENGTH}", r"all \| 60 of 60 \| 1.000"),
+        ("lean --set instrument=fitted", r"authors \| .* \| 1.000"),
+        (f"ratings --limit 20 --set {LENGTH}", r"Score with rating \| 1.000"),
+        (f"damage --limit 10 --set {LENGTH}", r"shuffled \| 10 \| 0.500"),
+        ("intervals --limit 3 --metrics length", r"length \| \d+% \| \d"),
+        ("cost --limit 5 --metrics length", r"length \| \d"),
+        ("self-bleu --limit 20", r"\| 20 \|.*\| (0e\+00|\de-1\d) \|"),
+    ],
+)
+def test_each_check_finds_what_was_planted(path, capsys, arguments, row):
+    check, *options = arguments.split()
+    assert main([check, str(path), *options]) == 0
+    assert re.search(row, capsys.readouterr().out)
+
+
+def test_the_halves_share_no_member(path):
+    studies = [Study(path, half, None, [], {}) for half in ("choose", "report")]
+    choose, report = (study.own(study.cases(group="member")) for study in studies)
+    assert set(choose.member).isdisjoint(report.member)
+    assert len(choose) + len(report) == 600
+
+
+def test_the_statistics_agree_with_other_ways_to_get_them():
+    rng = np.random.default_rng(0)
+    cases = pd.DataFrame(rng.integers(9, size=(80, 3)).cumsum(axis=1), columns=["length", "score", "quality"])
+    cases["label"] = cases.quality > 12
+    assert auc(cases) == pytest.approx(roc_auc_score(cases.label, cases.score))
+    ranks = cases.rank()
+    left = [
+        ranks[key] - np.polyval(np.polyfit(ranks.length, ranks[key], 1), ranks.length) for key in ("score", "quality")
+    ]
+    assert _partial(cases) == pytest.approx(np.corrcoef(left)[0, 1])
