@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from analysis.tables import load, reference
+from analysis.tables import labelled, load, reference, scores
 from chain.store import ChainError
 
 if TYPE_CHECKING:
@@ -38,15 +38,19 @@ def plot(out: str | Path, path: str | Path) -> Path:
     from matplotlib.figure import Figure  # Not pyplot, which would pick a back end and keep the figure alive.
 
     table, human = load(out), reference(out).set_index("run")
-    names = [name for name in TITLES if name in table.columns or name in human.columns]
+    bands = scores(out).query("current and generation >= 0")
+    measured = {*human.columns, *bands["metric"], *table.columns}
+    names = [name for name in dict.fromkeys([*TITLES, *bands["metric"]]) if name in measured]
     if not names:
         raise ChainError(f"The runs in {out} have no scores to plot. Run them again with metrics=[...].")
-    columns = len(names) if len(names) < 4 else math.ceil(len(names) / 2)
+    columns = len(names) if len(names) < 4 else min(math.ceil(len(names) / 2), 5)
     rows = math.ceil(len(names) / columns)
     figure = Figure(figsize=(max(3.1 * columns, 5), 2.5 * rows + 0.6), layout="constrained")
-    labels = _labels(human)
+    labels = _labels(pd.DataFrame([labels for _, labels in labelled(out)]).set_index("run"))
     for place, name in enumerate(names, 1):
-        _panel(figure.add_subplot(rows, columns, place), name, table, human, labels)
+        axes = figure.add_subplot(rows, columns, place)
+        _bands(axes, bands[bands["metric"] == name], list(labels))
+        _panel(axes, name, table, human, labels)
     legend = {
         label: line for axes in figure.axes for line, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
@@ -59,6 +63,13 @@ def plot(out: str | Path, path: str | Path) -> Path:
     )
     figure.savefig(path, dpi=130)
     return Path(path)
+
+
+def _bands(axes: "Axes", scores: pd.DataFrame, runs: list[str]) -> None:
+    """Shade each chain's 95% sampling intervals, unless the chains are too many to tell apart."""
+    for run, colour in zip(runs, COLOURS, strict=False) if len(runs) <= len(COLOURS) else []:
+        own = scores[scores["run"] == run]
+        axes.fill_between(own["generation"], own["low"], own["high"], color=colour, alpha=0.15, linewidth=0)
 
 
 def _panel(axes: "Axes", name: str, table: pd.DataFrame, human: pd.DataFrame, labels: dict[str, str]) -> None:
@@ -78,7 +89,7 @@ def _panel(axes: "Axes", name: str, table: pd.DataFrame, human: pd.DataFrame, la
         axes.set_ylim(0, 100)
     elif name == "toxicity":  # Magnified, noise around zero would look like a trend.
         axes.set_ylim(0, max(axes.get_ylim()[1], 0.05))
-    axes.set_title(TITLES[name], fontsize=10)
+    axes.set_title(TITLES.get(name, name), fontsize=10)
     axes.set_xlabel("Generation", fontsize=9)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     axes.tick_params(labelsize=8)
@@ -87,9 +98,7 @@ def _panel(axes: "Axes", name: str, table: pd.DataFrame, human: pd.DataFrame, la
 
 def _labels(chains: pd.DataFrame) -> dict[str, str]:
     """Name each chain by its ratio, and by whatever else differs."""
-    keys = [
-        key for key in chains.columns if key not in (*TITLES, "political_share") and not key.startswith("instruments.")
-    ]
+    keys = [key for key in chains.columns if not key.startswith("instruments.")]
     shown = [key for key in keys if key == "ratio" or chains[key].nunique(dropna=False) > 1]
     return {
         str(run): ", ".join(f"{key} {_short(row[key])}" for key in shown).replace("$", r"\$")

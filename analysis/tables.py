@@ -18,6 +18,8 @@ NOT_SWEPT = {
     "generations",
     "metrics",
     "instruments",
+    "judge",
+    "lean",
     "score",
     "device",
     "save_adapters",
@@ -33,12 +35,13 @@ FROM_META = (
     "train_seconds",
     "generate_seconds",
 )
+SCORE_COLUMNS = "run generation metric instrument model fingerprint current value low high posts reason".split()  # noqa: SIM905
 
 
 def load(out: str | Path) -> pd.DataFrame:
     """Return a row for each chain and generation under `out`, which may also be one run's folder."""
     rows = []
-    for run, labels in _labelled(out):
+    for run, labels in labelled(out):
         for generation in range(run.committed()):
             meta = run.meta(generation)
             rows.append(
@@ -54,7 +57,20 @@ def load(out: str | Path) -> pd.DataFrame:
 
 def reference(out: str | Path) -> pd.DataFrame:
     """Return a row for each chain: the held-out human posts' metrics, and the base model's bits per byte on them."""
-    return pd.DataFrame([{**labels, **_values(run, HELD_OUT)} for run, labels in _labelled(out)])
+    return pd.DataFrame([{**labels, **_values(run, HELD_OUT)} for run, labels in labelled(out)])
+
+
+def scores(out: str | Path) -> pd.DataFrame:
+    """Return a row for each stored score, with its interval, also from instruments that a chain no longer uses."""
+    rows = []
+    for run in Run.find(out):
+        current = {instrument["fingerprint"] for instrument in run.info["instruments"].values()}
+        for generation in range(HELD_OUT, run.committed()):
+            for score in run.every_score(generation):
+                source = (score.instrument["name"], score.instrument.get("model"), score.fingerprint)
+                result = (score.value, score.low, score.high, score.posts, score.reason)
+                rows.append((run.name, generation, score.metric, *source, score.fingerprint in current, *result))
+    return pd.DataFrame(rows, columns=SCORE_COLUMNS).astype(dict.fromkeys(("value", "low", "high"), float))
 
 
 def posts(run_dir: str | Path) -> pd.DataFrame:
@@ -68,20 +84,12 @@ def training_set(run_dir: str | Path, generation: int) -> pd.DataFrame:
     run = Run(run_dir)
     if not 0 <= generation < (stored := run.committed()):
         raise ChainError(f"{run.folder} has no generation {generation}: it holds {stored}, counted from 0.")
-    by_id = {post.id: post for post in run.history(before=generation + 1)}
-    return _frame([by_id[key] for key in run.train_ids(generation)])
+    return _frame(run.training_set(generation))
 
 
-def runs(out: str | Path) -> list[Run]:
-    found = [Run(out)] if (Path(out) / "run.json").is_file() else Run.under(out)
-    if not found:
-        raise ChainError(f"There are no runs in {out}. Give the folder that `out` named, or one run's folder.")
-    return found
-
-
-def _labelled(out: str | Path) -> Iterator[tuple[Run, dict[str, Any]]]:
+def labelled(out: str | Path) -> Iterator[tuple[Run, dict[str, Any]]]:
     """Yield each run with the columns that tell it apart: the usual four, and every setting that differs."""
-    found = runs(out)
+    found = Run.find(out)
     settings = [_settings(run) for run in found]
     keys = dict.fromkeys(key for row in settings for key in row)
     swept = [key for key in keys if len({row[key] for row in settings if key in row}) > 1]
@@ -101,16 +109,16 @@ def _labelled(out: str | Path) -> Iterator[tuple[Run, dict[str, Any]]]:
 
 
 def _settings(run: Run) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in run.info["config"].items():
-        if key not in NOT_SWEPT:
-            flat |= (
-                {f"{key}.{name}": inner for name, inner in value.items()} if isinstance(value, dict) else {key: value}
-            )
+    flat = dict(_flatten({key: value for key, value in run.info["config"].items() if key not in NOT_SWEPT}))
     del flat["dataset.name"]
     for metric, instrument in run.info["instruments"].items():
         flat[f"instruments.{metric}"] = f"{instrument['name']}-{instrument['fingerprint']}"
     return {key: json.dumps(value) if isinstance(value, list) else value for key, value in flat.items()}
+
+
+def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
 def _values(run: Run, generation: int) -> dict[str, float]:

@@ -6,48 +6,23 @@ import os
 import shlex
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from chain import help as texts
 from chain.allocator import tune_allocator
-from chain.errors import ChainError, no_such_corpus, suggest
+from chain.errors import ChainError, suggest
+from chain.paths import require_corpus
 
 if TYPE_CHECKING:
+    from chain.store import Run
     from chain.terminal import Terminal
 
 log = logging.getLogger(__name__)
-
-HELP = """\
-usage: python -m chain VERB [key=value ...]
-
-Driftchain studies model collapse: what happens when models train on what earlier models wrote.
-
-  run    run one chain, or resume it
-
-example: python -m chain run ratio=1
-`python -m chain VERB --help` says more."""
-
-RUN_HELP = """\
-usage: python -m chain.run [key=value ...] [--cfg]
-
-Run one chain. Repeat the command to resume it; raise `generations` to extend it.
-
-  ratio=0.5          the synthetic share of what joins the pool, 0 to 1
-  seed=0
-  generations=20
-  scale=auto         paper or laptop; auto is paper with a CUDA GPU
-  dataset=sotu       or 100M_tweets
-  dataset.path=FILE  your own posts: JSON Lines, CSV, parquet or text
-  model.names=[A,B]  hub ids or folders to draw base models from
-  metrics=[A,B]      such as [lexical_diversity,length]
-  out=runs           the folder that holds runs
-  --cfg              print every key's value, and stop
-
-example: python -m chain.run +ratio=0.75 dataset=100M_tweets
-docs/configuration.md describes all keys."""
 
 
 class Terminated(KeyboardInterrupt):
@@ -57,16 +32,13 @@ class Terminated(KeyboardInterrupt):
 def main(arguments: Sequence[str] | None = None) -> int:
     verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if verb in ("-h", "--help"):
-        print(HELP)
+        print(texts.MAIN)
         return 0
-    if verb != "run":
-        print(
-            f"Error: Unknown verb '{verb}'. {suggest(verb, ['run'], 'Try: python -m chain run --help')}",
-            file=sys.stderr,
-        )
+    if verb not in VERBS:
+        print(f"Error: Unknown verb '{verb}'. {suggest(verb, VERBS)}", file=sys.stderr)
         return 2
     if "-h" in rest or "--help" in rest:
-        print(RUN_HELP)
+        print(VERBS[verb][1])
         return 0
     _prefer_installed_packages()
     tune_allocator()
@@ -74,21 +46,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # A post must not crash a terminal that cannot show it.
     usual = signal.signal(signal.SIGTERM, _terminate)
     try:
-        return _reported(rest)
+        return _reported(verb, rest)
     finally:
         signal.signal(signal.SIGTERM, usual)
 
 
-def _reported(arguments: list[str]) -> int:
+def _reported(verb: str, arguments: list[str]) -> int:
     """Run, and turn whatever the user can act on into a message and an exit status."""
     from chain.terminal import Terminal
     from metrics import MetricsError
 
-    wrapper = os.environ.get("DRIFTCHAIN_COMMAND")
-    again = shlex.join(([wrapper] if wrapper else ["python", "-m", "chain.run"]) + arguments)
-    with Terminal() as terminal:
+    start = ["python", "-m", "chain", verb]
+    if verb == "run":
+        start = [wrapper] if (wrapper := os.environ.get("DRIFTCHAIN_COMMAND")) else ["python", "-m", "chain.run"]
+    again = shlex.join(start + arguments)
+    with Terminal() as terminal, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *where, **more: log.warning(f"Note: {message}")
         try:
-            _run(arguments, terminal)
+            VERBS[verb][0](arguments, terminal)
         except (ChainError, MetricsError) as error:
             log.error(f"Error: {error}")
             return 1
@@ -110,30 +85,54 @@ def _run(arguments: list[str], terminal: "Terminal") -> None:
         config = compose.load([argument for argument in arguments if argument != "--cfg"], _has_gpu)
         print(OmegaConf.to_yaml(config.as_dict()), end="")
         return
-    _check_exists(compose.load(arguments, has_gpu=lambda: False).dataset.path)
-    config = compose.load(arguments, _has_gpu)
+    config = compose.load(arguments, _has_gpu, check=lambda config: require_corpus(config.dataset.path))
 
     from chain.display import Display
     from chain.launch import launch
-    from chain.store import HELD_OUT
 
     display = Display(config, terminal)
     display.header()
-    run = launch(config, display)
+    run, outages = launch(config, display)
+    display.finish(run, _plot(run))
+    for metric, why in outages.items():
+        raise ChainError(
+            f"The chain is trained and kept, but {metric} has gaps. {why}\n"
+            f"To fill them, repeat the command, or run: python -m chain score {shlex.quote(f'out={run.folder}')}"
+        )
 
+
+def _score(arguments: list[str], terminal: "Terminal") -> None:
+    from chain.score.request import parse
+
+    request = parse(arguments)
+    progress = partial(terminal.bar, "stage")
+    if request.is_file:
+        require_corpus(request.config.dataset.path)
+        from chain.score.file import score_file
+
+        return score_file(request, progress)
+
+    from chain.score.stored import score_runs
+
+    outcome = score_runs(request, progress)
+    for done, run in enumerate(outcome.changed):
+        progress("plotting", done, len(outcome.changed))
+        _plot(run)
+    if outcome.problems:
+        raise ChainError("\n".join([*outcome.problems[:5], "All other scores are kept. Repeat the command to go on."]))
+
+
+def _plot(run: "Run") -> bool:
+    """Draw a run's plot, if it has anything to show."""
     import analysis
+    from chain.store import HELD_OUT
 
-    plotted = bool(run.values(HELD_OUT))
-    if plotted:
+    if plotted := bool(run.values(HELD_OUT)):
         analysis.plot(run.folder, run.plot_path)
-    display.finish(run, plotted)
+    return plotted
 
 
-def _check_exists(path: str | None) -> None:
-    """Refuse a mistyped path at once. Looking for a GPU and importing the readers take seconds."""
-    with suppress(RuntimeError):  # An unknown home folder, which the readers explain.
-        if path and not (expanded := Path(path).expanduser()).exists():
-            raise no_such_corpus(expanded)
+VERBS = {"run": (_run, texts.RUN), "score": (_score, texts.SCORE)}
 
 
 def _has_gpu() -> bool:

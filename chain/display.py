@@ -14,7 +14,7 @@ from chain.store import HELD_OUT, Run
 from chain.terminal import Terminal
 
 if TYPE_CHECKING:
-    from chain.score import Gauge
+    from chain.score.gauge import Gauge
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,7 @@ COLUMNS = {
     "length": ("length", ".0f"),
     "bits_per_byte": ("bits/B", ".3f"),
 }
+MISSING = "_missing_share"  # Of a judge's answers.
 SAMPLE_POSTS = 3
 
 
@@ -36,7 +37,7 @@ class Display:
     def __init__(self, config: Config, terminal: Terminal) -> None:
         self._config = config
         self._terminal = terminal
-        self._columns = {metric: COLUMNS[metric] for metric in config.metrics}
+        self._columns = {metric: COLUMNS.get(metric, (metric, ".4g")) for metric in config.metrics}
         self._resumed_at = 0
         self._clock = time.monotonic()
 
@@ -67,10 +68,10 @@ class Display:
 
     def instruments(self, gauges: Sequence["Gauge"]) -> None:
         for gauge in gauges:
-            if gauge.instrument.model:
-                log.info(f"  {gauge.metric}: {gauge.name}, {gauge.instrument.model}, on {gauge.sample} posts")
+            if gauge.source:
+                log.info(f"  {gauge.metric}: {gauge.label}")
         if self._config.scale == "paper":
-            log.info("Note: the paper used a 70B judge and the stella embedder. Compare trends with it, not values.")
+            log.info("Note: the paper's 70B judge and stella embedder are opt-in. Without them, compare trends only.")
 
     def start(self, run: Run, done: int, device: str) -> None:
         self._terminal.clear_bars()
@@ -83,6 +84,7 @@ class Display:
     def log(self, generation: int, values: dict[str, float | None]) -> None:
         cells = {metric: _cell(values, metric, spec) for metric, (_, spec) in self._columns.items()}
         line = self._row("human" if generation == HELD_OUT else str(generation), cells)
+        line += "".join(f"  ({name} {values[name]:.2f})" for name in values if name.endswith(MISSING) and values[name])
         trained, left = generation + 1 - self._resumed_at, self._config.generations - generation - 1
         if trained <= 0:
             self._clock = time.monotonic()

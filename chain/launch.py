@@ -1,7 +1,6 @@
 """Setting one chain up from its config. Everything that can be refused is refused before the first step."""
 
 import logging
-import os
 import platform
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -15,8 +14,11 @@ from chain.corpus.prepare import Corpus, prepare
 from chain.display import Display
 from chain.errors import ChainError
 from chain.loop import run_chain
+from chain.paths import writable
 from chain.pool import Pool, Sizes
-from chain.score import Scorer
+from chain.score import recipes
+from chain.score.gauge import Gauge
+from chain.score.scorer import Scorer
 from chain.step import Step
 from chain.store import Run
 from metrics.hub import Checkpoint, fetch
@@ -29,9 +31,9 @@ log = logging.getLogger(__name__)
 PACKAGES = ("driftchain", "torch", "transformers", "peft", "sentence-transformers", "detoxify", "numpy")
 
 
-def launch(config: Config, display: Display) -> Run:
-    """Start, resume or extend the chain that `config` describes."""
-    out = _writable(config.out)
+def launch(config: Config, display: Display) -> tuple[Run, dict[str, str]]:
+    """Start, resume or extend the chain that `config` describes. Also return why a metric has gaps, if any has."""
+    out = writable(config.out)
     corpus = prepare(config.dataset, display.progress)
     sizes = Sizes(config.train_size, config.synthetic_size, config.eval_size)
     _check_size(corpus, sizes, config)
@@ -63,7 +65,9 @@ def launch(config: Config, display: Display) -> Run:
         step = Step(pool, learner, config.seed, held_out_loss, config.save_adapters)
         with tracking.trackers(config, run) as trackers:
             run_chain(run, step, scorer, [display, *trackers], config.generations)
-    return run
+        if scorer.outages:
+            scorer.fill_gaps(run)
+    return run, scorer.outages
 
 
 def _load(
@@ -75,28 +79,21 @@ def _load(
     from metrics.models import pick_device
 
     device = pick_device(config.device)
-    scorer = Scorer(config, device, stored.anchors() if stored else corpus.anchors(), display.progress)
-    display.instruments(scorer.gauges)
+    anchors = stored.anchors() if stored else corpus.anchors()
+    chosen = recipes.choose([metric for metric in config.metrics if metric != HELD_OUT_LOSS], config.as_dict())
+    gauges = [Gauge(*pair, config.eval_size, anchors, device, config.score.cache) for pair in chosen.items()]
+    scorer = Scorer(gauges, config.generations, display.progress)
+    display.instruments(gauges)
     learner = LoraLearner(checkpoints, config, device, display.progress)
     earlier = [stored.meta(t) for t in range(stored.committed())] if stored else []
     trains = len(earlier) < config.generations
     for base in learner.load() if trains else []:
         if other := {meta["dtype"] for meta in earlier if meta["model"] == base.checkpoint.name} - {base.dtype}:
             log.warning(f"Note: stored generations ran in {min(other)}, and this machine goes on in {base.dtype}.")
-    if trains or (stored and not scorer.instruments().items() <= stored.info["instruments"].items()):
-        scorer.load()
+    proven = stored.info["instruments"] if stored else {}
+    if trains or not scorer.instruments().items() <= proven.items():
+        scorer.load(proven)
     return learner, scorer, device
-
-
-def _writable(name: str) -> Path:
-    try:
-        out = Path(name).expanduser()
-    except RuntimeError:
-        raise ChainError(f"Cannot write runs to {name}: there is no such home folder. Set another out=.") from None
-    existing = next(folder for folder in [out, *out.absolute().parents] if folder.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise ChainError(f"Cannot write runs to {out}: {existing} is not a writable folder. Set another out=.")
-    return out
 
 
 def _check_size(corpus: Corpus, sizes: Sizes, config: Config) -> None:
@@ -136,11 +133,8 @@ def _create(
 
 def _record(run: Run, config: Config, corpus: Corpus, scorer: Scorer, done: int) -> None:
     """Store what may have changed since the run was last started."""
-    run.update(
-        config={**config.as_dict(), "generations": max(config.generations, done)},
-        corpus=corpus.facts(),
-        instruments={**run.info["instruments"], **scorer.instruments()},
-    )
+    run.update(config={**config.as_dict(), "generations": max(config.generations, done)}, corpus=corpus.facts())
+    scorer.adopt(run)
 
 
 def _version(package: str) -> str | None:

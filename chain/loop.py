@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from chain.errors import ChainError
-from chain.score import Scorer
+from chain.score.scorer import Scorer
 from chain.store import HELD_OUT, Generation, Post, Run
 
 

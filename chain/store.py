@@ -69,6 +69,8 @@ class StoredScore:
     reason: str | None = None
     extras: dict[str, float | None] = field(default_factory=dict)
     per_post: dict[str, float | None] = field(default_factory=dict)
+    low: float | None = None  # The 95% sampling interval.
+    high: float | None = None
 
 
 class Run:
@@ -103,6 +105,14 @@ class Run:
         folders = sorted(Path(out).iterdir()) if Path(out).is_dir() else []
         named = (f for f in folders if part in f.name and f.name[0] != ".")
         return [cls(folder) for folder in named if (folder / "run.json").is_file()]
+
+    @classmethod
+    def find(cls, out: str | Path) -> list[Self]:
+        """Return the runs in `out`, which may also be one run's folder."""
+        found = [cls(out)] if (Path(out) / "run.json").is_file() else cls.under(out)
+        if not found:
+            raise ChainError(f"There are no runs in {out}. Give the folder that `out` named, or one run's folder.")
+        return found
 
     @property
     def name(self) -> str:
@@ -181,6 +191,10 @@ class Run:
     def train_ids(self, generation: int) -> list[str]:
         return list(_read(self._generation(generation) / "train_ids.parquet", _table)["id"].to_pylist())
 
+    def training_set(self, generation: int) -> list[Post]:
+        by_id = {post.id: post for post in self.history(before=generation + 1)}
+        return [by_id[key] for key in self.train_ids(generation)]
+
     def meta(self, generation: int) -> dict[str, Any]:
         return dict(_read(self._generation(generation) / "meta.json", _json))
 
@@ -195,13 +209,17 @@ class Run:
         path = self.folder / "scores" / f"{self._scored(generation)}-{tag}.json"
         atomic.write_bytes(path, _dump([asdict(score) for score in scores], indent=None))
 
-    def scores(self, generation: int) -> dict[str, StoredScore]:
-        """Return, by metric, the scores from the instruments that run.json names. Others stay on disk, unread."""
-        current = {instrument["fingerprint"] for instrument in self.info["instruments"].values()}
+    def every_score(self, generation: int) -> list[StoredScore]:
+        """Return a generation's scores from every instrument that has measured it."""
         files = sorted((self.folder / "scores").glob(f"{self._scored(generation)}-*.json"))
         fix = "Delete it, and repeat the chain's command to score again."
         stored = (StoredScore(**record) for path in files for record in _read(path, _json, fix))
-        return {score.metric: score for score in stored if score.fingerprint in current}
+        return list({score.fingerprint: score for score in stored}.values())
+
+    def scores(self, generation: int) -> dict[str, StoredScore]:
+        """Return, by metric, the scores from the instruments that run.json names."""
+        current = {instrument["fingerprint"] for instrument in self.info["instruments"].values()}
+        return {score.metric: score for score in self.every_score(generation) if score.fingerprint in current}
 
     def values(self, generation: int) -> dict[str, float | None]:
         """Return every number measured on a generation. For HELD_OUT, bits per byte is the base models' mean."""

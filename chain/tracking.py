@@ -8,7 +8,7 @@ from typing import Any
 from chain.config import Config
 from chain.identity import run_hash
 from chain.store import HELD_OUT, Run
-from metrics.hub import first_line
+from metrics.errors import first_line
 
 log = logging.getLogger(__name__)
 

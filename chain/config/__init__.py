@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 
 from chain.config.dataset import Dataset
 from chain.config.fields import Section, Share, Text, listed
-from chain.config.scoring import Instrument, Scoring
+from chain.config.scoring import Instrument, Lean, Scoring
+from metrics.options import Judging
 
 __all__ = ["HELD_OUT_LOSS", "Config", "Dataset", "Instrument", "Lora", "Sampling", "Train"]
 
@@ -60,6 +61,8 @@ class Config(Section):
     sampling: Sampling
     metrics: Annotated[list[str], BeforeValidator(listed)]
     instruments: dict[str, Instrument]
+    judge: Judging = Judging()
+    lean: Lean = Lean()
     score: Scoring
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
     dtype: Literal["auto", "float32", "bfloat16"]

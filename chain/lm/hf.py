@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, G
 from transformers.pytorch_utils import Conv1D
 
 from chain.errors import ChainError
-from metrics.hub import first_line
+from metrics.errors import first_line
 from metrics.models import load_transformer
 
 # Families whose logits are exactly head(hidden state) and whose attention is plainly causal. Falcon3 and SmolLM

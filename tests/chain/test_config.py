@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from chain import cli, compose
-from chain.config import Config
+from chain.config import Config, keys
+from chain.help import RUN
 from chain.identity import identity, run_hash
 from tests.support import ROOT, config_of
 
@@ -98,10 +99,10 @@ def test_cfg_prints_the_resolved_values(capsys):
 
 
 def test_the_docs_list_every_key():
-    documented = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "configuration.md").read_text()))
-    assert set(compose._keys(Config)) <= documented
+    documented = set(re.findall(r"`([\w.]+)`", "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))))
+    assert set(keys.KEYS) <= documented
 
 
 def test_every_example_in_the_help_is_valid():
-    for argument in re.findall(r"^  (\w[\w.]*=[^\s\[]+) ", cli.RUN_HELP, re.MULTILINE):
+    for argument in re.findall(r"^  (\w[\w.]*=[^\s\[]+) ", RUN, re.MULTILINE):
         assert isinstance(config_of(argument), Config)

@@ -1,0 +1,72 @@
+"""The keys that may be typed, and how their values are read."""
+
+from collections.abc import Collection, Iterator
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic import BaseModel
+
+from chain.config import Config, Instrument
+from chain.errors import ChainError, suggest
+from metrics import registry
+
+GROUPS = ("scale", "dataset", "model")
+# Hydra's grammar refuses commas, brackets and accents, and expands ${...}. Text under these is the user's own.
+LITERAL = ("out", "dataset", "model", "instruments", "judge", "lean", "score")
+
+
+def _fields(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, field in section.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from _fields(field.annotation, f"{prefix}{name}.")
+        elif name != "instruments":
+            yield prefix + (field.alias or name), field.annotation
+
+
+KEYS = dict(_fields(Config))
+INSTRUMENT_KEYS = dict(_fields(Instrument))
+
+
+def checked(key: str, own_metrics: Collection[str]) -> str:
+    """Return a key in full, or refuse it. `own_metrics` are those with a `_target_`, whose keys are the user's."""
+    if key in KEYS or key in GROUPS:
+        return key
+    section, metric, option = [*key.split(".", 2), "", ""][:3]
+    if section == "instruments" and metric in own_metrics and option:
+        return key
+    if section == "instruments" and metric in registry.INSTRUMENTS and (not option or option in INSTRUMENT_KEYS):
+        return f"{section}.{metric}.{option or 'name'}"
+    if section == "judge" and ("key" in metric or metric == "token"):
+        raise ChainError(f"Settings are stored, so there is no {key}. Put the key in the variable OPENAI_API_KEY.")
+    shorthands = [f"instruments.{metric}" for metric in registry.INSTRUMENTS]
+    options = [f"{prefix}.{option}" for prefix in shorthands for option in INSTRUMENT_KEYS]
+    hint = suggest(key, [*KEYS, *GROUPS, *shorthands, *options], "docs/configuration.md lists the keys.")
+    raise ChainError(f"Unknown key '{key}'. {hint}")
+
+
+def is_literal(key: str) -> bool:
+    return key.partition(".")[0] in LITERAL and str in _types(_annotation(key))
+
+
+def literal(key: str, value: str) -> str | list[str] | None:
+    if value == "null":
+        return None
+    if list not in _types(_annotation(key)):
+        return _unquote(value)
+    inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    return [_unquote(name.strip()) for name in inner.split(",") if name.strip()]
+
+
+def _annotation(key: str) -> Any:
+    return INSTRUMENT_KEYS.get(key.split(".", 2)[-1]) if key.startswith("instruments.") else KEYS.get(key)
+
+
+def _types(annotation: Any) -> list[Any]:
+    """Return the types that an annotation is made of: list and str for `list[Text] | None`, among others."""
+    parts = get_args(annotation)[:1] if get_origin(annotation) is Annotated else get_args(annotation)
+    return [get_origin(annotation) or annotation, *(kind for part in parts for kind in _types(part))]
+
+
+def _unquote(value: str) -> str:
+    """Hydra users quote a value twice, once for the shell and once for Hydra."""
+    quoted = len(value) > 1 and value[0] in "'\"" and value[-1] == value[0] and value[0] not in value[1:-1]
+    return value[1:-1] if quoted else value

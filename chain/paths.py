@@ -1,0 +1,25 @@
+"""Checks of the user's paths that need no heavy import."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from chain.errors import ChainError, no_such_corpus
+
+
+def require_corpus(path: str | None) -> None:
+    """Refuse a mistyped path at once. Looking for a GPU and importing the readers take seconds."""
+    with suppress(RuntimeError):  # An unknown home folder, which the readers explain.
+        if path and not (expanded := Path(path).expanduser()).exists():
+            raise no_such_corpus(expanded)
+
+
+def writable(name: str) -> Path:
+    try:
+        out = Path(name).expanduser()
+    except RuntimeError:
+        raise ChainError(f"Cannot write runs to {name}: there is no such home folder. Set another out=.") from None
+    existing = next(folder for folder in [out, *out.absolute().parents] if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise ChainError(f"Cannot write runs to {out}: {existing} is not a writable folder. Set another out=.")
+    return out

@@ -1,0 +1,1 @@
+"""Scoring a chain as it runs, stored chains, and files of posts."""

@@ -1,0 +1,54 @@
+"""Which instrument measures each metric, and on what. A run stores this, so that `score` can finish its work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from metrics import registry
+
+Tree = Mapping[str, Any]
+"""Settings, nested as in the config. It may hold only some keys."""
+
+# Instrument -> the section that holds its options, and the keys there that ask for it.
+SECTIONS = {"fitted": ("lean", ["fit_on"]), "judge": ("judge", ["url", "model"])}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    instrument: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    sample: int | None = None  # For a costly instrument.
+    generations: list[int] | None = None
+
+
+def choose(metrics: Sequence[str], given: Tree, earlier: Mapping[str, Recipe] = {}) -> dict[str, Recipe]:
+    """Return each metric's recipe: the earlier one, changed by the settings that are given."""
+    asked = {metric: _set(given.get("instruments", {}).get(metric, {})) for metric in metrics}
+    names = {metric: own.pop("name", None) for metric, own in asked.items()}
+    names |= {metric: registry.CUSTOM for metric, own in asked.items() if "_target_" in own}
+    before = {metric: earlier.get(metric, Recipe()) for metric in metrics}
+    for instrument, (section, cues) in SECTIONS.items():
+        # A judge or a file that no metric names is meant for all that can use it.
+        in_use = any(instrument == (names[metric] or before[metric].instrument) for metric in metrics)
+        if not in_use and any(given.get(section, {}).get(cue) for cue in cues):
+            able = [metric for metric in metrics if instrument in registry.INSTRUMENTS.get(metric, ())]
+            names |= {metric: instrument for metric in able if not names[metric]}
+
+    recipes = {}
+    for metric in metrics:
+        old = before[metric]
+        name = names[metric] or old.instrument or registry.instrument_name(metric)
+        shared = given.get(SECTIONS[name][0], {}) if name in SECTIONS else {}
+        options = {**(old.options if name == old.instrument else {}), **shared, **asked[metric]}
+        if name == "fitted" and options.get("fit_on"):  # `score` may be run from another folder.
+            options["fit_on"] = str(Path(options["fit_on"]).expanduser().absolute())
+        scope = {"sample": old.sample, "generations": old.generations, **given.get("score", {})}
+        recipes[metric] = Recipe(name, options, scope["sample"], scope["generations"])
+    return recipes
+
+
+def _set(values: Tree) -> dict[str, Any]:
+    """Leave out an instrument's usual keys where they are unset. A user's own arguments may be anything."""
+    usual = ("name", "model", "trust_remote_code", "_target_")
+    return {key: value for key, value in values.items() if value or key not in usual}

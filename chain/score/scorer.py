@@ -1,0 +1,111 @@
+"""Filling in a run's scores."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from chain.protocols import Progress, no_progress
+from chain.score.gauge import Gauge
+from chain.store import HELD_OUT, Run, StoredScore
+from metrics.base import Context, Writing
+from metrics.errors import Unavailable
+
+log = logging.getLogger(__name__)
+
+
+class Scorer:
+    """A judge that is down leaves gaps and stops nothing: `outages` then says why, by metric."""
+
+    def __init__(self, gauges: Sequence[Gauge], generations: int, progress: Progress = no_progress) -> None:
+        self.gauges = gauges
+        self.outages: dict[str, str] = {}
+        self._generations = generations
+        self._progress = progress
+
+    def instruments(self) -> dict[str, Any]:
+        return {gauge.metric: {**gauge.description, "fingerprint": gauge.fingerprint} for gauge in self.gauges}
+
+    def load(self, proven: Mapping[str, Any]) -> None:
+        """Load every instrument now, so that none can fail to load after hours of training.
+
+        Those in `proven` have scored this run before. Their settings are right, so an outage need not hold it up.
+        """
+        for done, gauge in enumerate(self.gauges):
+            self._progress("loading instruments", done, len(self.gauges))
+            try:
+                gauge.instrument.load()
+            except Unavailable as outage:
+                if proven.get(gauge.metric, {}).get("fingerprint") != gauge.fingerprint:
+                    raise
+                self._note(gauge, outage)
+
+    def adopt(self, run: Run) -> None:
+        """Make these the run's current instruments."""
+        for gauge in self.gauges:
+            old = run.info["instruments"].get(gauge.metric)
+            if old and old["fingerprint"] != gauge.fingerprint:
+                keys = [key for key in {**old, **gauge.description} if old.get(key) != gauge.description.get(key)]
+                changed = (
+                    f"its {keys[0]} has changed" if "name" not in keys else f"{gauge.recipe.instrument} takes over"
+                )
+                log.warning(
+                    f"Note: {run.name} has {gauge.metric} from {old['name']}, and {changed}. "
+                    "Tables show the new scores; analysis.scores has both."
+                )
+        run.update(
+            instruments={**run.info["instruments"], **self.instruments()},
+            recipes={**run.info.get("recipes", {}), **{gauge.metric: asdict(gauge.recipe) for gauge in self.gauges}},
+        )
+
+    def missing(self, run: Run, generation: int) -> list[Gauge]:
+        stored = run.scores(generation)
+        return [gauge for gauge in self.gauges if gauge.metric not in stored and self._wants(gauge, generation)]
+
+    def fill(self, run: Run, generation: int) -> dict[str, float | None]:
+        """Measure what the generation still lacks, and return all its values."""
+        if missing := self.missing(run, generation):
+            posts = {post.id: post.text for post in run.evaluated(generation)}
+            context = self._context(run, generation, any(gauge.instrument.reads_training for gauge in missing))
+            scores: list[StoredScore] = []
+            try:
+                for gauge in missing:
+                    try:
+                        scores.append(gauge.measure(posts, context, self._progress))
+                    except Unavailable as outage:
+                        self._note(gauge, outage)
+            finally:
+                if scores:
+                    run.add_scores(generation, scores)
+        return run.values(generation)
+
+    def fill_gaps(self, run: Run) -> None:
+        """Score what outages left, unless they go on."""
+        self.outages.clear()
+        for generation in range(HELD_OUT, min(run.committed(), self._generations)):
+            self.fill(run, generation)
+            if self.outages:
+                return
+
+    def _wants(self, gauge: Gauge, generation: int) -> bool:
+        chosen = gauge.recipe.generations
+        return chosen is None or generation in {HELD_OUT, *(t + self._generations * (t < 0) for t in chosen)}
+
+    def _note(self, gauge: Gauge, outage: Unavailable) -> None:
+        if gauge.metric not in self.outages:
+            log.warning(f"Note: {gauge.metric} is left for later. {outage}")
+        self.outages[gauge.metric] = str(outage)
+
+    @staticmethod
+    def _context(run: Run, generation: int, with_training: bool) -> Context:
+        """Return what a generation's posts are compared with."""
+        held_out = [post.text for post in run.posts(HELD_OUT)]
+        if generation == HELD_OUT:
+            # Against themselves the held-out posts would be perfect, so as many other human posts stand opposite.
+            taken = set(held_out)
+            others = [text for text in run.anchors() if text not in taken][: len(held_out)]
+            return Context(others, others, intervals=True)
+        meta = run.meta(generation)
+        written = sum(post.origin == "synthetic" for post in run.posts(generation))
+        training = [post.text for post in run.training_set(generation)] if with_training else None
+        return Context(held_out, training, Writing(written, meta["empty_draws"], meta["cut_posts"]), intervals=True)

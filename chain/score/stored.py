@@ -1,0 +1,135 @@
+"""`score` for stored chains: one instrument at a time, over every run."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from chain.compose import value_at
+from chain.config import HELD_OUT_LOSS
+from chain.errors import ChainError
+from chain.protocols import Progress
+from chain.score import recipes
+from chain.score.gauge import Gauge, in_turn
+from chain.score.recipes import Recipe
+from chain.score.request import Request
+from chain.score.scorer import Scorer
+from chain.score.wording import figure, remarks
+from chain.store import HELD_OUT, Run
+from metrics import registry
+from metrics.base import digest
+from metrics.errors import MetricsError, Unavailable
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    changed: list[Run]
+    problems: list[str]  # Why some scores are still missing.
+
+
+def score_runs(request: Request, progress: Progress) -> Outcome:
+    runs = _selected(request)
+    log.info(f"Scoring {len(runs):,} run{'s' * (len(runs) > 1)} in {request.config.out}")
+    jobs = _plan(runs, request)
+    changed: dict[Path, Run] = {}
+    problems: dict[str, None] = {}
+    for gauge in in_turn(jobs):
+        log.info(f"\n{gauge.metric}: {gauge.label}")
+        try:
+            for run in jobs[gauge]:
+                try:
+                    if _score(run.folder, gauge, progress):
+                        changed[run.folder] = run
+                except ChainError as error:  # This run is busy or damaged. The others are not.
+                    problems[str(error)] = None
+        except MetricsError as error:
+            problems[f"{gauge.metric} is unfinished. {error}"] = None
+    return Outcome(list(changed.values()), list(problems))
+
+
+def _selected(request: Request) -> list[Run]:
+    runs = Run.find(Path(request.config.out).expanduser())
+    filters = request.filters.items()
+    chosen = [run for run in runs if all(value_at(run.info["config"], key) == value for key, value in filters)]
+    if not chosen:
+        wanted = " ".join(f"{key}={value}" for key, value in filters)
+        raise ChainError(f"None of the {len(runs):,} runs in {request.config.out} has {wanted}. Drop or change some.")
+    return chosen
+
+
+def _plan(runs: list[Run], request: Request) -> dict[Gauge, list[Run]]:
+    """Return each gauge with its runs. Making them all first refuses a mistake before anything is scored."""
+    config = request.config
+    gauges: dict[str, Gauge] = {}
+    jobs: dict[Gauge, list[Run]] = {}
+    if HELD_OUT_LOSS in (request.metrics or []):
+        log.warning(f"Note: {HELD_OUT_LOSS} needs each generation's trained model, so it cannot be added.")
+    for run in runs:
+        size, anchors = run.info["config"]["eval_size"], run.anchors()
+        for metric, recipe in _recipes(run, request).items():
+            key = json.dumps([metric, asdict(recipe), size, digest(anchors)], sort_keys=True)
+            if key not in gauges:
+                gauges[key] = Gauge(metric, recipe, size, anchors, config.device, config.score.cache)
+            jobs.setdefault(gauges[key], []).append(run)
+    if not jobs and not request.metrics:
+        raise ChainError("These runs have no metrics to finish. Name some, as in metrics=[quality,length].")
+    return jobs
+
+
+def _recipes(run: Run, request: Request) -> dict[str, Recipe]:
+    """Return what to measure: the metrics that are asked for, or else the run's own, as they were last measured."""
+    own, count = run.info["instruments"], run.info["config"]["generations"]
+    wanted = [metric for metric in request.metrics or own if metric != HELD_OUT_LOSS]
+    stored = {metric: Recipe(**recipe) for metric, recipe in run.info.get("recipes", {}).items()}
+    known = [metric for metric in dict.fromkeys([*own, *wanted]) if metric in own or metric in registry.INSTRUMENTS]
+    earlier = recipes.choose(known, run.info["config"]) | stored
+    chosen = recipes.choose(wanted, request.given, {metric: _without_secrets(old) for metric, old in earlier.items()})
+    for generation in request.given.get("score", {}).get("generations") or []:
+        if not -count <= generation < count:
+            raise ChainError(f"score.generations has {generation}, but those of {run.name} run from 0 to {count - 1}.")
+    return {metric: recipe for metric, recipe in chosen.items() if _allowed(metric, recipe, request.given)}
+
+
+def _without_secrets(recipe: Recipe) -> Recipe:
+    """A run may come from someone else, so it does not get to say which variable is sent to a server."""
+    return replace(recipe, options={key: value for key, value in recipe.options.items() if key != "key_env"})
+
+
+def _allowed(metric: str, recipe: Recipe, given: Mapping[str, Any]) -> bool:
+    """Nor does it get to run code."""
+    for key in ("_target_", "trust_remote_code"):
+        if recipe.options.get(key) and key not in given.get("instruments", {}).get(metric, {}):
+            setting = f"instruments.{metric}.{key}={recipe.options[key]}"
+            log.warning(f"Note: {metric} runs code that the run names, so it is skipped. To allow it, add {setting}")
+            return False
+    return True
+
+
+def _score(folder: Path, gauge: Gauge, progress: Progress) -> bool:
+    """Give one run one metric. Tell whether that changed it."""
+    with Run(folder).lock():
+        run = Run(folder)  # As the lock's last holder left it.
+        before = run.info["instruments"]
+        scorer = Scorer([gauge], run.info["config"]["generations"], progress)
+        if is_new := not scorer.instruments().items() <= before.items():
+            gauge.instrument.load()  # An instrument that cannot work must not replace one that did.
+        scorer.adopt(run)
+        lacking = [t for t in range(HELD_OUT, run.committed()) if scorer.missing(run, t)]
+        for generation in lacking:
+            scorer.fill(run, generation)
+            for outage in scorer.outages.values():
+                raise Unavailable(outage)
+        log.info(f"  {run.name}  {_summary(run, gauge.metric)}")
+        return is_new or bool(lacking)
+
+
+def _summary(run: Run, metric: str) -> str:
+    """Return the human value, the first and the last, and what else the last score has to say."""
+    scores = {t: score for t in range(HELD_OUT, run.committed()) if (score := run.scores(t).get(metric))}
+    shown = sorted({HELD_OUT, *list(scores)[:2], max(scores)})
+    cells = [f"{'human' if t == HELD_OUT else f'generation {t}'} {figure(scores[t].value)}" for t in shown]
+    return ", ".join(cells) + remarks(scores[shown[-1]])
