@@ -40,7 +40,7 @@ def plot(out: str | Path, path: str | Path) -> Path:
     table, human = load(out), reference(out).set_index("run")
     bands = scores(out).query("current and generation >= 0")
     measured = {*human.columns, *bands["metric"], *table.columns}
-    names = [name for name in dict.fromkeys([*TITLES, *bands["metric"]]) if name in measured]
+    names = [name for name in dict.fromkeys([*TITLES, *bands["metric"]]) if name in measured and "." not in name]
     if not names:
         raise ChainError(f"The runs in {out} have no scores to plot. Run them again with metrics=[...].")
     columns = len(names) if len(names) < 4 else min(math.ceil(len(names) / 2), 5)
@@ -80,6 +80,11 @@ def _panel(axes: "Axes", name: str, table: pd.DataFrame, human: pd.DataFrame, la
             chain = table[table["run"] == run].dropna(subset=[name])
             style = {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
             axes.plot(chain["generation"], chain[name], markersize=3, linewidth=1.4, label=label, **style)  # type: ignore[arg-type]
+    domains = table.filter(regex=rf"^{name}\.") if len(labels) == 1 else []
+    for number, column in enumerate(domains, 1):
+        own = table.dropna(subset=[column])
+        colour, label = COLOURS[number % len(COLOURS)], str(column).partition(".")[2]
+        axes.plot(own["generation"], own[column], linewidth=1, color=colour, label=label)
     for value in human[name].dropna().unique() if name in human.columns else []:
         if name == "bits_per_byte":
             axes.axhline(value, color="0.35", linestyle=":", linewidth=1.2, label="untuned base model")

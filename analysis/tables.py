@@ -126,4 +126,5 @@ def _values(run: Run, generation: int) -> dict[str, float]:
 
 
 def _frame(rows: Sequence[Post]) -> pd.DataFrame:
-    return pd.DataFrame([vars(post) for post in rows], columns=[field.name for field in fields(Post)])
+    table = pd.DataFrame([vars(post) for post in rows], columns=[field.name for field in fields(Post)])
+    return table if table["domain"].notna().any() else table.drop(columns="domain")

@@ -51,7 +51,7 @@ class Case:
     def pool(self) -> Pool:
         config = self.config
         sizes = Sizes(config.train_size, config.synthetic_size, config.eval_size)
-        return Pool(prepare(config.dataset).texts, sizes, config.seed)
+        return Pool({None: prepare(config.dataset).texts}, sizes, config.seed)
 
     def first_posts(self) -> list[str]:
         return [post.text for post in self.pool().training_set(0, [])]

@@ -37,8 +37,8 @@ def train(case: Case, repeat: int) -> Result:
     [base] = learner.load()
     with limit.rate_around(base.network.head) as rate, learner.fit(texts, repeat) as model:
         seconds, tokens = model.facts["train_seconds"], model.facts["train_tokens"]
-    lengths = [len(post) for post in base.encoder.encode(texts, base.max_tokens)]
-    needed = limit.training_flops(base.network, len(base.encoder.prompt), lengths, config.lora.rank)
+    lengths = [len(post) for post in base.encoders[None].encode(texts, base.max_tokens)]
+    needed = limit.training_flops(base.network, len(base.encoders[None].prompt), lengths, config.lora.rank)
     return {"seconds": seconds, "work": tokens, "peak_bytes": peak_bytes(), "flops": needed, "rate": rate()}
 
 
@@ -50,5 +50,5 @@ def decode(case: Case, repeat: int) -> Result:
         started = time.perf_counter()
         lengths = [draft.tokens for _, draft in base.write(streams, config.sampling)]
         seconds = time.perf_counter() - started
-    needed = limit.decoding_flops(base.network, len(base.encoder.prompt), lengths)
+    needed = limit.decoding_flops(base.network, len(base.encoders[None].prompt), lengths)
     return {"seconds": seconds, "work": sum(lengths), "peak_bytes": peak_bytes(), "flops": needed, "rate": rate()}

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING
 from chain import help as texts
 from chain.allocator import tune_allocator
 from chain.errors import ChainError, suggest
-from chain.paths import require_corpus
+from chain.paths import path_as_setting, require_corpus
 
 if TYPE_CHECKING:
+    from chain.config import Config
     from chain.store import Run
     from chain.terminal import Terminal
 
@@ -85,7 +86,7 @@ def _run(arguments: list[str], terminal: "Terminal") -> None:
         config = compose.load([argument for argument in arguments if argument != "--cfg"], _has_gpu)
         print(OmegaConf.to_yaml(config.as_dict()), end="")
         return
-    config = compose.load(arguments, _has_gpu, check=lambda config: require_corpus(config.dataset.path))
+    config = compose.load(arguments, _has_gpu, _require_posts)
 
     from chain.display import Display
     from chain.launch import launch
@@ -122,6 +123,21 @@ def _score(arguments: list[str], terminal: "Terminal") -> None:
         raise ChainError("\n".join([*outcome.problems[:5], "All other scores are kept. Repeat the command to go on."]))
 
 
+def _corpus(arguments: list[str], terminal: "Terminal") -> None:
+    from chain import compose
+
+    config = compose.load(list(map(path_as_setting, arguments)), _has_gpu, _require_posts)
+
+    from chain.survey import survey
+
+    survey(config, partial(terminal.bar, "stage"))
+
+
+def _require_posts(config: "Config") -> None:
+    for dataset in config.dataset.domains.values() or [config.dataset]:
+        require_corpus(dataset.path)
+
+
 def _plot(run: "Run") -> bool:
     """Draw a run's plot, if it has anything to show."""
     import analysis
@@ -132,7 +148,7 @@ def _plot(run: "Run") -> bool:
     return plotted
 
 
-VERBS = {"run": (_run, texts.RUN), "score": (_score, texts.SCORE)}
+VERBS = {"run": (_run, texts.RUN), "corpus": (_corpus, texts.CORPUS), "score": (_score, texts.SCORE)}
 
 
 def _has_gpu() -> bool:

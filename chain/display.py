@@ -11,7 +11,7 @@ from chain.corpus.clean import count_tokens
 from chain.corpus.prepare import Corpus, name_of
 from chain.pool import Sizes
 from chain.store import HELD_OUT, Run
-from chain.terminal import Terminal
+from chain.terminal import Terminal, excerpt
 
 if TYPE_CHECKING:
     from chain.score.gauge import Gauge
@@ -53,13 +53,17 @@ class Display:
         self._terminal.clear_bars()  # Model downloads come next, with bars of their own.
         dropped = f"; dropped {corpus.account()}" if corpus.dropped else ""
         log.info(f"Posts: {len(corpus.texts):,} from {corpus.origin['source']}{dropped}")
+        if corpus.domains:
+            log.info(
+                f"Scores below are over all domains. Tables also have each one's, as in length.{min(corpus.domains)}."
+            )
         log.info(
             f"Chain: ratio {config.ratio:g}, seed {config.seed}, {config.generations} generations; each trains on "
             f"{sizes.train:,} posts and adds {sizes.synthetic:,} synthetic and {sizes.human:,} human ones to the pool"
         )
         if config.ratio and not sizes.synthetic:
             log.warning("Note: this ratio rounds down to no synthetic posts. Raise ratio or train_size.")
-        sample, cap = corpus.anchors(), config.sampling.max_new_tokens
+        sample, cap = corpus.sample(512), config.sampling.max_new_tokens
         if (share := sum(count_tokens(text) >= cap for text in sample) / len(sample)) > 0.1:
             log.warning(
                 f"Note: {share:.0%} of these posts are longer than the {cap} tokens that a model may write, so "
@@ -105,8 +109,7 @@ class Display:
         for generation in sorted({0, generations - 1}):
             log.info(f"\nGeneration {generation} wrote:")
             for post in run.evaluated(generation)[:SAMPLE_POSTS]:
-                text = " ".join(post.text.split())
-                log.info(f"  - {text[:300]}{'...' if len(text) > 300 else ''}")
+                log.info(f"  - {f'{post.domain}: ' * bool(post.domain)}{excerpt(post.text)}")
         log.info("\n" + f"Plot: {run.plot_path}\n" * plotted + f"Posts, scores and log: {run.folder}")
 
     def _row(self, label: str, cells: dict[str, str]) -> str:

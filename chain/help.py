@@ -5,8 +5,9 @@ usage: python -m chain VERB [key=value ...]
 
 Driftchain studies model collapse: what happens when models train on what earlier models wrote.
 
-  run    run one chain, or resume it
-  score  add metrics to stored chains, or score a file of posts
+  run     run one chain, or resume it
+  corpus  read, clean and profile a dataset
+  score   add metrics to stored chains, or score a file of posts
 
 example: python -m chain run ratio=1
 `python -m chain VERB --help` says more."""
@@ -20,8 +21,8 @@ Run one chain. Repeat the command to resume it; raise `generations` to extend it
   seed=0
   generations=20
   scale=auto         paper or laptop; auto is paper with a CUDA GPU
-  dataset=sotu       or 100M_tweets
-  dataset.path=FILE  your own posts: JSON Lines, CSV, parquet or text
+  dataset=sotu       or a corpus of the paper, such as 100M_tweets
+  dataset.path=FILE  your own posts: CSV, JSON, parquet, xlsx, text, or a folder
   model.names=[A,B]  hub ids or folders to draw base models from
   metrics=[A,B]      such as [lexical_diversity,length]
   out=runs           the folder that holds runs
@@ -29,6 +30,24 @@ Run one chain. Repeat the command to resume it; raise `generations` to extend it
 
 example: python -m chain.run +ratio=0.75 dataset=100M_tweets
 docs/configuration.md describes all keys."""
+
+CORPUS = """\
+usage: python -m chain corpus [key=value ...]
+
+Read and clean a dataset as a chain would. Shows what became of each row, sample posts, how many
+generations the posts can feed at each ratio, and their profile by the metrics.
+
+  dataset=sotu                or 100M_tweets, senator_tweets, webis_reddit, reddit_submissions,
+                              wikipedia, multi_domain
+  dataset.path=FILE           your own posts, or a local copy of a preset's source
+  dataset.hub=OWNER/NAME      any dataset on the Hugging Face hub
+  dataset.text_column=NAME    where the column cannot be detected
+  dataset.clean.links=false   switch a cleaning rule off
+  metrics=[A,B]               for the profile; [] skips it
+  scale=auto                  paper or laptop, which decides the sizes
+
+example: python -m chain corpus dataset.path=posts.csv
+docs/data.md and docs/files.md say more."""
 
 SCORE = """\
 usage: python -m chain score [key=value ...]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from chain.config import Config
 from chain.corpus.prepare import Corpus
 from chain.errors import ChainError
+from chain.paths import safe_name
 from chain.store import Run
 
 
@@ -22,7 +22,8 @@ def identity(config: Config, models: Sequence[str], corpus_digest: str) -> dict[
     values = config.as_dict()
     keys = ("ratio", "seed", "train_size", "eval_size", "lora", "train", "sampling", "dtype", "engine")
     chosen = _only_set({key: values[key] for key in keys})
-    return {**chosen, "models": list(models), "instruction": config.dataset.instruction, "corpus": corpus_digest}
+    instruction = config.dataset.instructions if config.dataset.domains else config.dataset.instruction
+    return {**chosen, "models": list(models), "instruction": instruction, "corpus": corpus_digest}
 
 
 def run_hash(identity: dict[str, Any]) -> str:
@@ -35,7 +36,6 @@ def locate(out: Path, identity: dict[str, Any], corpus: Corpus) -> Path:
     # By hash alone, since the corpus's file may have been renamed. A copy with another ending is left alone.
     if found := [run for run in Run.under(out, part=digest) if run.folder.name.endswith(f"-{digest}")]:
         return found[0].folder
-    name = re.sub(r"[^\w.-]+", "_", corpus.name)[:60].strip("._") or "posts"
     stem = f"-r{identity['ratio']:g}-s{identity['seed']}-"
     for other in Run.under(out, part=stem):
         same_but_for_posts = {**other.info["identity"], "corpus": corpus.digest} == identity
@@ -44,7 +44,7 @@ def locate(out: Path, identity: dict[str, Any], corpus: Corpus) -> Path:
                 f"{corpus.origin['source']} has changed since {other.folder} was started on it. "
                 "Restore the earlier posts to resume that run, or set another out= to start a new one."
             )
-    return out / f"{name}{stem}{digest}"
+    return out / f"{safe_name(corpus.name)}{stem}{digest}"
 
 
 def _only_set(values: dict[str, Any]) -> dict[str, Any]:

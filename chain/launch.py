@@ -4,6 +4,7 @@ import logging
 import platform
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,10 +17,10 @@ from chain.errors import ChainError
 from chain.loop import run_chain
 from chain.paths import writable
 from chain.pool import Pool, Sizes
-from chain.score import recipes
+from chain.score import band, recipes
 from chain.score.gauge import Gauge
 from chain.score.scorer import Scorer
-from chain.step import Step
+from chain.step import Step, held_out_losses
 from chain.store import Run
 from metrics.hub import Checkpoint, fetch
 
@@ -34,10 +35,10 @@ PACKAGES = ("driftchain", "torch", "transformers", "peft", "sentence-transformer
 def launch(config: Config, display: Display) -> tuple[Run, dict[str, str]]:
     """Start, resume or extend the chain that `config` describes. Also return why a metric has gaps, if any has."""
     out = writable(config.out)
-    corpus = prepare(config.dataset, display.progress)
-    sizes = Sizes(config.train_size, config.synthetic_size, config.eval_size)
+    corpus = prepare(config.dataset, display.progress, partial(band.rater, config))
+    sizes = Sizes.of(config)
     _check_size(corpus, sizes, config)
-    pool = Pool(corpus.texts, sizes, config.seed)
+    pool = Pool({domain: part.texts for domain, part in corpus.parts.items()}, sizes, config.seed)
     display.corpus(corpus, sizes)
 
     checkpoints = [fetch(name) for name in config.model.names]
@@ -59,7 +60,7 @@ def launch(config: Config, display: Display) -> tuple[Run, dict[str, str]]:
         display.start(run, done, device)
         held_out_loss = HELD_OUT_LOSS in config.metrics
         if held_out_loss and HELD_OUT_LOSS not in run.info["base_model"]:
-            run.update(base_model={HELD_OUT_LOSS: learner.base_bits_per_byte([post.text for post in pool.held_out()])})
+            run.update(base_model=held_out_losses(learner.base_bits_per_byte, pool.held_out()))
         if held_out_loss and any(HELD_OUT_LOSS not in run.meta(t) for t in range(done)):
             log.warning(f"{HELD_OUT_LOSS} needs the trained model, so generations stored without it stay without it.")
         step = Step(pool, learner, config.seed, held_out_loss, config.save_adapters)
@@ -97,11 +98,14 @@ def _load(
 
 
 def _check_size(corpus: Corpus, sizes: Sizes, config: Config) -> None:
-    has, needs = len(corpus.texts), sizes.humans_needed(config.generations)
+    has, needs = corpus.usable, sizes.humans_needed(config.generations)
     if has >= needs:
         return
     fix = "Lower train_size, eval_size or generations, raise ratio, or bring more posts."
-    if has == config.dataset.max_posts:
+    if corpus.domains:
+        smallest = min(corpus.domains, key=lambda name: len(corpus.domains[name].texts))
+        fix = f"Its domains have equal shares, and {smallest} has {len(corpus.domains[smallest].texts):,} posts. {fix}"
+    elif has == config.dataset.max_posts:
         fix = "Raise dataset.max_posts, which caps the corpus."
     elif corpus.dropped:
         fix = f"Cleaning dropped {corpus.account()}. {fix}"

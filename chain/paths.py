@@ -1,6 +1,7 @@
 """Checks of the user's paths that need no heavy import."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,22 @@ def require_corpus(path: str | None) -> None:
     with suppress(RuntimeError):  # An unknown home folder, which the readers explain.
         if path and not (expanded := Path(path).expanduser()).exists():
             raise no_such_corpus(expanded)
+
+
+def path_as_setting(argument: str) -> str:
+    """Take a bare path for what it is: runs, or posts."""
+    path = Path(argument)
+    if "=" in argument or argument.startswith("-"):
+        return argument
+    if not path.exists():
+        raise ChainError(f"There is no file or folder {path}. Give posts, a folder of runs, or settings as key=value.")
+    holds_runs = path.is_dir() and any([*path.glob("run.json"), *path.glob("*/run.json")])
+    return f"{'out' if holds_runs else 'dataset.path'}={argument}"
+
+
+def safe_name(name: str) -> str:
+    """Return a corpus's or a study's name as part of a folder's."""
+    return re.sub(r"[^\w.-]+", "_", name)[:60].strip("._") or "posts"
 
 
 def writable(name: str) -> Path:

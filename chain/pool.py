@@ -1,10 +1,15 @@
 """Which posts go where: the held-out set, each generation's training set, and the pool's arrivals."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Self
 
 from chain import seeds
+from chain.config import Config
 from chain.errors import ChainError
+from chain.protocols import Domain
 from chain.store import HELD_OUT, Post
 
 
@@ -12,7 +17,11 @@ from chain.store import HELD_OUT, Post
 class Sizes:
     train: int  # N
     synthetic: int  # S, of each generation's N arrivals
-    eval: int
+    eval: int  # Over all the domains of a mix.
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.train_size, config.synthetic_size, config.eval_size * len(config.dataset.instructions))
 
     @property
     def human(self) -> int:
@@ -25,19 +34,35 @@ class Sizes:
     def humans_needed(self, generations: int) -> int:
         return self.eval + self.train + generations * self.human
 
+    def generations_fed(self, posts: int) -> float:
+        """Return how many generations this many human posts are enough for."""
+        spare = posts - self.humans_needed(0)
+        return 0 if spare < 0 else spare // self.human if self.human else math.inf
+
 
 class Pool:
     """The accumulate-and-subsample protocol, as a function of the posts stored so far.
 
     Human posts are dealt from one seeded order: the held-out set, generation 0's training set, then each
-    generation's arrivals. No post is dealt twice, and later generations never move earlier ones.
+    generation's arrivals. No post is dealt twice, and later generations never move earlier ones. The domains
+    of a mix take turns, in that order and in what a model writes.
     """
 
-    def __init__(self, corpus: Sequence[str], sizes: Sizes, seed: int) -> None:
+    def __init__(self, corpus: Mapping[Domain, Sequence[str]], sizes: Sizes, seed: int) -> None:
         self.sizes = sizes
-        self._corpus = corpus
+        self._domains = list(corpus)
+        self._texts = [text for texts in corpus.values() for text in texts]
         self._seed = seed
-        self._order = seeds.order(seeds.derive(seed, "humans"), len(corpus))
+        starts = accumulate(map(len, corpus.values()), initial=0)
+        orders = [
+            [start + i for i in seeds.order(seeds.derive(seed, "humans", *filter(None, [domain])), len(texts))]
+            for start, (domain, texts) in zip(starts, corpus.items(), strict=False)
+        ]
+        self._order = [i for turn in zip(*orders, strict=False) for i in turn]
+
+    def domain_of(self, generation: int, index: int) -> Domain:
+        """Return the domain of a written post. Where S does not divide evenly, the odd posts go round."""
+        return self._domains[(generation * self.sizes.synthetic + index) % len(self._domains)]
 
     def held_out(self) -> list[Post]:
         return [replace(post, held_out=True) for post in self._deal(0, self.sizes.eval, HELD_OUT)]
@@ -59,7 +84,13 @@ class Pool:
         sizes = self.sizes
         synthetic = [
             Post(
-                f"s{generation}-{i}", text, "synthetic", generation, in_pool=i < sizes.synthetic, scored=i < sizes.eval
+                f"s{generation}-{i}",
+                text,
+                "synthetic",
+                generation,
+                in_pool=i < sizes.synthetic,
+                scored=i < sizes.eval,
+                domain=self.domain_of(generation, i),
             )
             for i, text in enumerate(written)
         ]
@@ -70,4 +101,7 @@ class Pool:
     def _deal(self, start: int, count: int, generation: int) -> list[Post]:
         if start + count > len(self._order):
             raise ChainError(f"The corpus has {len(self._order):,} posts, and {start + count:,} are needed.")
-        return [Post(f"h{i}", self._corpus[i], "human", generation) for i in self._order[start : start + count]]
+        return [
+            Post(f"h{i}", self._texts[i], "human", generation, domain=self._domains[place % len(self._domains)])
+            for place, i in enumerate(self._order[start : start + count], start)
+        ]

@@ -5,6 +5,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+Domain = str | None
+"""The part of a mix that a post belongs to, which decides its instruction. None outside a mix."""
+
 Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the units done and their total."""
 
@@ -28,10 +31,10 @@ class Model(Protocol):
     def facts(self) -> dict[str, Any]:
         """What to record about how it was made."""
 
-    def generate(self, streams: Sequence[int]) -> list[Draft]:
+    def generate(self, streams: Sequence[int], domain: Domain = None) -> list[Draft]:
         """Write one independent post for each random stream, in the streams' order."""
 
-    def bits_per_byte(self, texts: Sequence[str]) -> float:
+    def bits_per_byte(self, texts: Sequence[str], domain: Domain = None) -> float:
         """Return the cost of coding `texts` under this model."""
 
     def save(self, folder: Path) -> None:
@@ -39,8 +42,8 @@ class Model(Protocol):
 
 
 class Learner(Protocol):
-    def base_bits_per_byte(self, texts: Sequence[str]) -> float:
+    def base_bits_per_byte(self, texts: Sequence[str], domain: Domain = None) -> float:
         """Return the cost of coding `texts` with no training."""
 
-    def fit(self, texts: Sequence[str], stream: int) -> AbstractContextManager[Model]:
-        """Train a fresh model, which lives until the context ends."""
+    def fit(self, texts: Sequence[str], stream: int, domains: Sequence[Domain] = ()) -> AbstractContextManager[Model]:
+        """Train a fresh model, which lives until the context ends. `domains`, if given, has one for each text."""

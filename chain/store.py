@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -31,6 +31,7 @@ POST_SCHEMA = pa.schema(
         "in_pool": pa.bool_(),
         "scored": pa.bool_(),
         "held_out": pa.bool_(),
+        "domain": pa.string(),
     }
 )
 
@@ -49,6 +50,23 @@ class Post:
     in_pool: bool = False
     scored: bool = False
     held_out: bool = False
+    domain: str | None = None  # In a mix.
+
+
+Anchors = Mapping[str | None, Sequence[str]]
+"""By domain, a corpus's fixed sample, on which gaussianity's projection is fitted."""
+
+
+def by_domain(posts: Sequence[Post]) -> dict[str | None, list[Post]]:
+    groups: dict[str | None, list[Post]] = {}
+    for post in posts:
+        groups.setdefault(post.domain, []).append(post)
+    return groups
+
+
+def per_domain(name: str, domain: str | None) -> str:
+    """Return what a value is called when it is one domain's."""
+    return f"{name}.{domain}" if domain else name
 
 
 @dataclass(frozen=True)
@@ -90,12 +108,14 @@ class Run:
             )
 
     @classmethod
-    def create(cls, folder: Path, info: dict[str, Any], held_out: Sequence[Post], anchors: Sequence[str]) -> Self:
+    def create(cls, folder: Path, info: dict[str, Any], held_out: Sequence[Post], anchors: Anchors) -> Self:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with atomic.new_folder(folder) as draft:
             (draft / "run.json").write_bytes(_dump({"format": FORMAT, **info}))
             _write_posts(draft / "held_out.parquet", held_out)
-            _write_table(draft / "anchors.parquet", pa.table({"text": pa.array(anchors, pa.string())}))
+            rows = [{"text": text, "domain": domain} for domain, texts in anchors.items() for text in texts]
+            schema = pa.schema({"text": pa.string(), "domain": pa.string()})
+            _write_table(draft / "anchors.parquet", pa.Table.from_pylist(rows, schema))
             (draft / "scores").mkdir()
         return cls(folder)
 
@@ -185,7 +205,7 @@ class Run:
         return [post for generation in range(before) for post in self.posts(generation)]
 
     def evaluated(self, generation: int) -> list[Post]:
-        """Return the `eval_size` posts that the metrics see."""
+        """Return the posts that the metrics see: `eval_size` of each domain."""
         return [post for post in self.posts(generation) if post.scored or post.held_out]
 
     def train_ids(self, generation: int) -> list[str]:
@@ -198,9 +218,11 @@ class Run:
     def meta(self, generation: int) -> dict[str, Any]:
         return dict(_read(self._generation(generation) / "meta.json", _json))
 
-    def anchors(self) -> list[str]:
-        """Return the corpus's fixed sample, on which gaussianity's projection is fitted."""
-        return list(_read(self.folder / "anchors.parquet", _table)["text"].to_pylist())
+    def anchors(self) -> Anchors:
+        anchors: dict[str | None, list[str]] = {}
+        for row in _read(self.folder / "anchors.parquet", _table).to_pylist():
+            anchors.setdefault(row.get("domain"), []).append(row["text"])
+        return anchors
 
     def add_scores(self, generation: int, scores: Sequence[StoredScore]) -> None:
         """Store scores in a file of their own, so that no writer can lose another's."""
@@ -214,7 +236,7 @@ class Run:
         files = sorted((self.folder / "scores").glob(f"{self._scored(generation)}-*.json"))
         fix = "Delete it, and repeat the chain's command to score again."
         stored = (StoredScore(**record) for path in files for record in _read(path, _json, fix))
-        return list({score.fingerprint: score for score in stored}.values())
+        return list({(score.metric, score.fingerprint): score for score in stored}.values())
 
     def scores(self, generation: int) -> dict[str, StoredScore]:
         """Return, by metric, the scores from the instruments that run.json names."""
@@ -227,9 +249,7 @@ class Run:
         for metric, score in self.scores(generation).items():
             values |= {metric: score.value, **score.extras}
         measured = self.info["base_model"] if generation == HELD_OUT else self.meta(generation)
-        if "bits_per_byte" in measured:
-            values["bits_per_byte"] = measured["bits_per_byte"]
-        return values
+        return values | {name: value for name, value in measured.items() if name.startswith("bits_per_byte")}
 
     def _generation(self, generation: int) -> Path:
         return self.folder / f"gen_{generation:03d}"

@@ -16,6 +16,11 @@ def printable(text: str) -> str:
     return "".join(" " if unicodedata.category(c) == "Cc" and c != "\n" else c for c in text)
 
 
+def excerpt(post: str) -> str:
+    text = " ".join(post.split())
+    return text[:300] + "..." * (len(text) > 300)
+
+
 class Terminal(logging.Handler):
     """Takes the `chain` loggers' messages for as long as it is entered."""
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -67,9 +67,17 @@ class Instrument(ABC):
         """Return everything that decides the scores, apart from the posts."""
         return {"version": self.version}
 
+    def fetch(self) -> None:
+        """Get all that it needs onto disk, so that it can go on offline."""
+        self.load()
+
     def load(self) -> object:
         """Return the instrument's model, loading it if need be."""
         return None
+
+    def fitted_on(self, human: Sequence[str]) -> Self:
+        """Return the instrument for other human posts. Most are not fitted on any."""
+        return self
 
     def measure(self, texts: Sequence[str], context: Context) -> Score:
         try:

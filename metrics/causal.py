@@ -3,9 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-from transformers import AutoModelForCausalLM
-
 from metrics.models import HubInstrument, by_length, load_transformer
 
 MAX_TOKENS = 512
@@ -22,7 +19,7 @@ class Causal(HubInstrument):
 
     @staticmethod
     def loader(folder: str, device: str, **remote: bool) -> Any:
-        return load_transformer(AutoModelForCausalLM, folder, device)
+        return load_transformer("CausalLM", folder, device)
 
     def read(self, texts: Sequence[str], with_end: bool = False) -> list[Reading]:
         """Return the log-probability of each post's tokens, up to the cap; `with_end`, also that of its end."""
@@ -46,11 +43,13 @@ class Causal(HubInstrument):
         return [readings[i] for i in range(len(texts))]
 
 
-@torch.inference_mode()
 def _log_probabilities(model: Any, start: int, rows: list[list[int]]) -> list[list[float]]:
+    import torch
+
     longest = max(1, *map(len, rows))
     # Padding on the right needs no mask: no token sees what follows it.
     padded = torch.tensor([[start, *row] + [start] * (longest - len(row)) for row in rows], device=model.device)
-    logits = model(input_ids=padded[:, :-1], use_cache=False).logits
+    with torch.inference_mode():
+        logits = model(input_ids=padded[:, :-1], use_cache=False).logits
     losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), padded[:, 1:].flatten(), reduction="none")
     return [values[: len(row)] for row, values in zip(rows, (-losses).view(len(rows), -1).tolist(), strict=True)]

@@ -6,11 +6,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import regex
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_union
 
 from metrics.base import Batched
 from metrics.errors import MetricsError, first_line
@@ -21,23 +22,48 @@ from metrics.resident import kept
 LEFT = ("d", "dem", "democrat", "democratic", "left")
 RIGHT = ("r", "rep", "republican", "right")
 _LINK = regex.compile(r"https?://\S+")  # A chain's posts have none.
+MOST = 100_000  # Posts to fit on.
 TOKEN = r"#?\w+|[^\w\s]"
+
+
+class Classifier:
+    """Logistic regression on TF-IDF of words, word pairs and runs of characters.
+
+    Each feature is scaled by how unevenly the two sides use it (Wang and Manning, 2012).
+    """
+
+    def __init__(self, texts: list[str], is_right: np.ndarray) -> None:
+        shared = {"preprocessor": _plain, "sublinear_tf": True, "min_df": 2 if len(texts) > 1000 else 1}
+        self._features = make_union(
+            TfidfVectorizer(token_pattern=TOKEN, ngram_range=(1, 2), **shared),
+            TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), **shared),
+        )
+        matrix = self._features.fit_transform(texts)
+        right, left = (1 + matrix[side].count_nonzero(axis=0) for side in (is_right, ~is_right))
+        self._scales = np.abs(np.log(right / right.sum()) - np.log(left / left.sum()))
+        # With no intercept, a post of which nothing is known gets 50.
+        self._regression = LogisticRegression(C=2, class_weight="balanced", fit_intercept=False, max_iter=1000)
+        self._regression.fit(matrix.multiply(self._scales).tocsr(), is_right)
+
+    def chance_of_right(self, texts: list[str]) -> Floats:
+        return self._regression.predict_proba(self._features.transform(texts).multiply(self._scales).tocsr())[:, 1]
 
 
 class Lean(Batched):
     """100 × the probability that the right wrote a post, were both sides equally likely."""
 
+    version = 2
     takes = ("fit_on",)
     bounds = (0, 100)
 
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "fitted_on": self._digest}
 
-    def load(self) -> Any:
+    def load(self) -> Classifier:
         return _fit(self._path, self._digest)
 
     def rate(self, texts: list[str]) -> Floats:
-        return 100 * self.load().predict_proba(texts)[:, 1]
+        return 100 * self.load().chance_of_right(texts)
 
     @cached_property
     def _digest(self) -> str:
@@ -53,19 +79,16 @@ class Lean(Batched):
 
 
 @kept()
-def _fit(path: Path, digest: str) -> Any:
+def _fit(path: Path, digest: str) -> Classifier:
     """`digest` is here so that a file that changes is fitted again."""
-    texts, is_right = _labelled(path)
-    words = TfidfVectorizer(preprocessor=_plain, token_pattern=TOKEN, ngram_range=(1, 2), sublinear_tf=True)
-    words.set_params(min_df=2 if len(texts) > 1000 else 1)
-    return make_pipeline(words, LogisticRegression(C=4, class_weight="balanced", max_iter=1000)).fit(texts, is_right)
+    return Classifier(*_labelled(path))
 
 
 def _plain(text: str) -> str:
     return _LINK.sub("link", text).lower().replace("&amp;", "&")
 
 
-def _labelled(path: Path) -> tuple[list[str], list[bool]]:
+def _labelled(path: Path) -> tuple[list[str], np.ndarray]:
     table = read_table(path)
     if not {"text", "party"} <= set(table.columns):
         found = ", ".join(map(str, table.columns[:20]))
@@ -79,7 +102,10 @@ def _labelled(path: Path) -> tuple[list[str], list[bool]]:
         raise MetricsError(f"{path} needs at least two posts whose party is D and two with R. It has {counts}.")
     if not usable.all():
         warnings.warn(f"{(~usable).sum():,} rows of {path} have no text, or neither D nor R: left out.", stacklevel=2)
-    return list(texts[usable]), list(is_right)
+    if len(is_right) > MOST:
+        warnings.warn(f"Lean is fitted on a random {MOST:,} of the posts in {path}, to bound memory.", stacklevel=2)
+        is_right = is_right.sample(MOST, random_state=0)
+    return list(texts[is_right.index]), is_right.to_numpy()
 
 
 def read_table(path: Path) -> pd.DataFrame:
@@ -96,4 +122,4 @@ def read_table(path: Path) -> pd.DataFrame:
         raise MetricsError(
             f"Cannot read {path}: {first_line(error)}. Save it as UTF-8 CSV, JSON Lines or parquet."
         ) from error
-    return table.rename(columns=lambda name: str(name).strip().lower())
+    return table.reset_index(drop=True).rename(columns=lambda name: str(name).strip().lower())

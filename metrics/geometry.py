@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 from scipy.special import digamma, gammaln
-from sklearn.neighbors import NearestNeighbors
 
 from metrics.errors import Undefined
 from metrics.intervals import Floats, Indices
@@ -30,6 +29,8 @@ def vendi(unit: Floats) -> float:
 
 def neighbours(points: Floats, k: int) -> tuple[Floats, Indices]:
     """Return the distances to each point's k nearest others, nearest first, and their positions."""
+    from sklearn.neighbors import NearestNeighbors
+
     positions = NearestNeighbors(n_neighbors=k).fit(points).kneighbors(return_distance=False)
     # Taken again, since the search's own distances are not exactly 0 between equal points.
     return np.stack([np.linalg.norm(points - points[column], axis=1) for column in positions.T], axis=1), positions

@@ -1,4 +1,4 @@
-"""The PyTorch models behind instruments."""
+"""The PyTorch models behind instruments. Fetching one imports no PyTorch, so a login node can do it quickly."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
-
-import torch
 
 from metrics.base import Instrument
 from metrics.errors import MetricsError, first_line
@@ -21,6 +19,8 @@ Loader = Callable[..., Any]
 
 
 def pick_device(wanted: str) -> str:
+    import torch
+
     if wanted == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = wanted.partition(":")
@@ -72,6 +72,9 @@ class HubInstrument(Instrument):
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), **self._hub_model.describe()}
 
+    def fetch(self) -> None:
+        self.describe()
+
     def load(self) -> Any:
         return self._hub_model.load()
 
@@ -113,18 +116,16 @@ def _load_once(loader: Loader, folder: str, device: str, runs_code: bool) -> Any
 
 
 @no_loading_bar()
-def load_transformer(
-    auto_class: Any, folder: str, device: str, dtype: torch.dtype | str = torch.float32
-) -> tuple[Any, Any]:
+def load_transformer(task: str, folder: str, device: str, dtype: object = "float32") -> tuple[Any, Any]:
     """Return a model and its tokenizer. Instruments keep to float32, so that scores compare across machines."""
-    from transformers import AutoTokenizer
+    import transformers
 
-    model, report = auto_class.from_pretrained(
+    model, report = getattr(transformers, f"AutoModelFor{task}").from_pretrained(
         folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
     if report["missing_keys"]:  # transformers would fill them with random numbers.
         raise ValueError(f"it has no weights for {min(report['missing_keys'])}")
-    return model.to(device).eval(), AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    return model.to(device).eval(), transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def by_length(lengths: Sequence[int]) -> Iterator[list[int]]:

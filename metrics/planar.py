@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from metrics.errors import Undefined
 from metrics.intervals import Floats, Indices, Statistic
 from metrics.semantic import Embedding
 
-UMAP = {"metric": "cosine", "n_neighbors": 5, "min_dist": 0.01, "random_state": 0}
+UMAP = {"metric": "cosine", "n_neighbors": 5, "min_dist": 0.01, "random_state": 0, "compatibility_layout": True}
 GAUSSIAN_PARAMETERS = 5  # Two means, two variances and a covariance.
 
 
@@ -29,6 +29,9 @@ class InFixedPlane(Embedding, SetLevel):
     def describe(self) -> dict[str, Any]:
         fitted_on = hashlib.sha256(json.dumps(list(self.human or [])).encode()).hexdigest()[:16]
         return {**super().describe(), "fitted_on": fitted_on}
+
+    def fitted_on(self, human: Sequence[str]) -> Self:
+        return type(self)(self.options, human)
 
     def project(self, texts: Sequence[str]) -> Floats:
         vectors = self.embed(texts)

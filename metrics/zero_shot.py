@@ -5,8 +5,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
-from transformers import AutoModelForSequenceClassification
 
 from metrics.base import Batched, Context, Score, with_text
 from metrics.intervals import Floats
@@ -22,7 +20,7 @@ class ZeroShot(HubInstrument, Batched):
 
     @staticmethod
     def loader(folder: str, device: str, **remote: bool) -> Any:
-        model, tokenizer = load_transformer(AutoModelForSequenceClassification, folder, device)
+        model, tokenizer = load_transformer("SequenceClassification", folder, device)
         labels = {label.lower(): index for index, label in model.config.id2label.items()}
         against = labels.get("not_entailment", labels.get("contradiction"))
         if "entailment" not in labels or against is None:
@@ -32,16 +30,18 @@ class ZeroShot(HubInstrument, Batched):
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "hypotheses": self.hypotheses}
 
-    @torch.inference_mode()
     def log_odds(self, texts: list[str], hypothesis: str) -> Floats:
         """Return the log-odds that each post entails the named hypothesis."""
+        import torch
+
         model, tokenizer, (entailed, against) = self.load()
         claims = [self.hypotheses[hypothesis]] * len(texts)
         pairs = tokenizer(texts, claims, truncation="only_first", max_length=MAX_TOKENS, split_special_tokens=True)
         odds = np.empty(len(texts))
         for batch in by_length([len(row) for row in pairs["input_ids"]]):
             padded = tokenizer.pad({key: [rows[i] for i in batch] for key, rows in pairs.items()}, return_tensors="pt")
-            logits = model(**padded.to(model.device)).logits
+            with torch.inference_mode():
+                logits = model(**padded.to(model.device)).logits
             odds[batch] = (logits[:, entailed] - logits[:, against]).tolist()
         return odds
 

@@ -9,6 +9,7 @@ os.environ |= {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "WANDB_ERROR_REPORTING": "false",
 }
+os.environ["NUMBA_DISABLE_JIT"] = "1"  # Compiling UMAP takes minutes, and the tests give it a few points.
 
 import pytest
 from hypothesis import settings

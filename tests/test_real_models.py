@@ -40,9 +40,9 @@ def test_the_papers_command_runs_on_local_shards_with_every_metric(tmp_path):
 def test_a_real_checkpoint_decodes_and_scores_alike_on_both_paths():
     config = config_of("model=smollm2-135m", "sampling.temperature=0", "sampling.max_new_tokens=12")
     [base] = LoraLearner([fetch(config.model.names[0])], config, "cpu").load()
-    network, prompt, end = base.network, base.encoder.prompt, base.encoder.end
+    network, prompt, end = base.network, base.encoders[None].prompt, base.encoders[None].end
     ours, theirs = (dict(loop.decode(network, prompt, end, [0], config.sampling, 1)) for loop in (decode, plain))
     assert ours == theirs
-    posts = base.encoder.encode(["The harbour froze last night.", "Why?"], 64)
+    posts = base.encoders[None].encode(["The harbour froze last night.", "Why?"], 64)
     with torch.no_grad():
-        assert base.total_loss(posts).item() == pytest.approx(plain.total_loss(network, prompt, posts).item(), rel=1e-5)
+        assert base.total_loss(posts).item() == pytest.approx(plain.total_loss(network, posts).item(), rel=1e-5)

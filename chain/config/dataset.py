@@ -87,3 +87,9 @@ class Dataset(Section):
     where: Where = Where()
     party: Party = Party()
     band: Band = Band()
+    domains: dict[str, "Dataset"] = Field(default={})  # Of a mix, which has no posts of its own.
+
+    @property
+    def instructions(self) -> dict[str | None, str]:
+        """Return each domain's instruction. Outside a mix the one domain is None."""
+        return {name: part.instruction for name, part in sorted(self.domains.items())} or {None: self.instruction}

@@ -1,6 +1,7 @@
 """The keys that may be typed, and how their values are read."""
 
 from collections.abc import Collection, Iterator
+from functools import cache
 from typing import Annotated, Any, get_args, get_origin
 
 from pydantic import BaseModel
@@ -18,17 +19,23 @@ def _fields(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, A
     for name, field in section.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from _fields(field.annotation, f"{prefix}{name}.")
-        elif name != "instruments":
+        elif name not in ("instruments", "domains"):
             yield prefix + (field.alias or name), field.annotation
 
 
 KEYS = dict(_fields(Config))
+DOMAINS = "dataset.domains."
 INSTRUMENT_KEYS = dict(_fields(Instrument))
 
 
 def checked(key: str, own_metrics: Collection[str]) -> str:
     """Return a key in full, or refuse it. `own_metrics` are those with a `_target_`, whose keys are the user's."""
     if key in KEYS or key in GROUPS:
+        return key
+    if key.startswith(DOMAINS):
+        if not (name := in_domain(key)[0]).isidentifier():
+            raise ChainError(f"A domain cannot be called '{name}'. Use letters, digits and _, and begin with a letter.")
+        checked(in_domain(key)[1], ())
         return key
     section, metric, option = [*key.split(".", 2), "", ""][:3]
     if section == "instruments" and metric in own_metrics and option:
@@ -43,6 +50,13 @@ def checked(key: str, own_metrics: Collection[str]) -> str:
     raise ChainError(f"Unknown key '{key}'. {hint}")
 
 
+def in_domain(key: str) -> tuple[str, str]:
+    """Return ("tweets", "dataset.path") for dataset.domains.tweets.path."""
+    name, dot, rest = key.removeprefix(DOMAINS).partition(".")
+    return name, f"dataset{dot}{rest}"
+
+
+@cache
 def is_literal(key: str) -> bool:
     return key.partition(".")[0] in LITERAL and str in _types(_annotation(key))
 

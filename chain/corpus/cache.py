@@ -1,9 +1,7 @@
 """Results that are worked out once, and then shared by every chain that can see the cache's folder."""
 
-import hashlib
 import json
 import logging
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,18 +10,15 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
 from chain import atomic
+from metrics.base import digest
+from metrics.cache import cache_root
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Facts = dict[str, Any]
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def posts(key: object, build: Callable[[], tuple[list[str], Facts]]) -> tuple[list[str], str, Facts]:
@@ -95,7 +90,7 @@ def _turn(entry: Path) -> Iterator[None]:
 
 
 def _folder() -> Path:
-    return Path(os.environ.get("DRIFTCHAIN_CACHE") or user_cache_path("driftchain")) / "corpora"
+    return cache_root() / "corpora"
 
 
 def _read(path: Path) -> list[Any]:

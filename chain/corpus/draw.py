@@ -103,7 +103,7 @@ class _Sieve:
             used += 1
             if fault:
                 self.dropped[fault] += 1
-            elif (key := _key(text)) in self._seen:
+            elif (key := key_of(text)) in self._seen:
                 self.dropped["duplicates"] += 1
             elif text in foreign:
                 self.dropped["in other languages"] += 1
@@ -135,7 +135,7 @@ class _Sieve:
         return {text for text, code in zip(texts, found, strict=True) if code != self._settings.language}
 
 
-def _key(text: str) -> str:
+def key_of(text: str) -> str:
     """A copy that differs only in case or spacing would leak the held-out set into training."""
     folded = text.casefold()
     return folded if folded.isprintable() and "  " not in folded else " ".join(folded.split())

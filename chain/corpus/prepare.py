@@ -1,9 +1,11 @@
 """From a dataset's settings to its clean posts, prepared once and cached."""
 
 import logging
+import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,10 +17,11 @@ from chain import seeds
 from chain.config import Dataset
 from chain.corpus import cache, copies, files, language, sample, speeches, subsets, titled
 from chain.corpus.checks import check
-from chain.corpus.draw import Draw, draw
+from chain.corpus.draw import Draw, draw, key_of
 from chain.corpus.screen import extra_columns
 from chain.errors import ChainError
-from chain.protocols import Progress, no_progress
+from chain.protocols import Domain, Progress, no_progress
+from metrics.base import digest
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,16 @@ class Corpus:
     unneeded: int = 0  # Rows that were never cleaned, since the sample was full without them.
     edited: dict[str, int] = field(default_factory=dict)  # Of the rows that were cleaned, those each rule changed.
     partial: bool = False  # Only a part of a hub dataset was fetched.
+    domains: dict[str, "Corpus"] = field(default_factory=dict)  # Of a mix, whose texts are theirs, one after another.
+
+    @property
+    def parts(self) -> dict[Domain, "Corpus"]:
+        return dict(self.domains.items()) or {None: self}
+
+    @property
+    def usable(self) -> int:
+        """How many posts a chain can take. A mix gives equal shares, so its smallest domain decides."""
+        return len(self.parts) * min(len(part.texts) for part in self.parts.values())
 
     def account(self) -> str:
         return ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
@@ -52,33 +65,42 @@ class Corpus:
     def facts(self) -> dict[str, Any]:
         """Return what a run records of its corpus."""
         keys = ("name", "origin", "digest", "read", "dropped", "unneeded", "edited", "commit")
-        return {"posts": len(self.texts), **{key: getattr(self, key) for key in keys}}
+        domains = {"domains": {name: part.facts() for name, part in self.domains.items()}} if self.domains else {}
+        return {"posts": len(self.texts), **{key: getattr(self, key) for key in keys}, **domains}
 
-    def anchors(self) -> list[str]:
-        """Return a sample that is the same for every chain on this corpus."""
-        return [self.texts[i] for i in seeds.order(seeds.derive(0, "anchors"), len(self.texts))[:ANCHORS]]
+    def anchors(self) -> dict[Domain, list[str]]:
+        """Return a sample of each domain that is the same for every chain on this corpus."""
+        return {domain: part.sample(ANCHORS) for domain, part in self.parts.items()}
+
+    def sample(self, count: int) -> list[str]:
+        return [self.texts[i] for i in seeds.order(seeds.derive(0, "anchors"), len(self.texts))[:count]]
 
 
 def name_of(settings: Dataset) -> str:
     if settings.name:
         return settings.name
+    if settings.domains:
+        return "+".join(sorted(settings.domains))
     return settings.hub.rpartition("/")[2] if settings.hub else files.stem(settings.path or "posts")
 
 
 def prepare(settings: Dataset, progress: Progress = no_progress, rater: subsets.Rater | None = None) -> Corpus:
-    """Return the corpus. `rater` measures the metric of `dataset.band`; by default with its default instrument."""
+    """Return the corpus. `rater` is needed for a `dataset.band`, whose metric it measures."""
+    if settings.domains:
+        return _mix(settings, progress, rater)
     check(settings)
     paths = _local_files(settings)
     source = str(files.expanded(settings.path).resolve()) if settings.path else settings.hub or "sotu"
     chosen = settings.model_dump(mode="json", exclude={"name", "hub", "path", "instruction"}, exclude_defaults=True)
     origin = {"source": source, **chosen}
     if metric := settings.band.metric:
-        fingerprint, rate = (rater or subsets.default_rater)(metric)
+        assert rater
+        fingerprint, rate = rater(metric)
         origin["band"] = {**origin["band"], "instrument": fingerprint}
 
     # A band is cut from the cached sample, so all the bands of a corpus share its reading and its scores.
     key = [RULES, {**origin, "band": None}, list(map(_version, paths))]
-    texts, digest, facts = cache.posts(key, partial(_build, settings, paths, progress))
+    texts, whole, facts = cache.posts(key, partial(_build, settings, paths, progress))
     drawn, notes = Draw(texts, **facts["draw"]), facts["notes"]
     if metric:
         drawn, note = subsets.in_band(drawn, settings.band, fingerprint, rate, progress)
@@ -91,13 +113,45 @@ def prepare(settings: Dataset, progress: Progress = no_progress, rater: subsets.
         name=name_of(settings),
         origin=origin,
         texts=drawn.texts,
-        digest=digest if len(drawn.texts) == len(texts) else cache.digest(drawn.texts),
+        digest=whole if len(drawn.texts) == len(texts) else digest(drawn.texts),
         dropped=drawn.dropped,
         commit=facts["commit"],
         read=drawn.read,
         unneeded=drawn.unneeded,
         edited=drawn.edited,
         partial=facts["partial"],
+    )
+
+
+def _mix(settings: Dataset, progress: Progress, rater: subsets.Rater | None) -> Corpus:
+    domains, seen = {}, set[str]()
+    for name, own in sorted(settings.domains.items()):
+        log.info(f"Domain {name}: {own.instruction!r}")
+        try:
+            part = prepare(own, progress, rater)
+        except ChainError as error:
+            raise ChainError(re.sub(r"\bdataset\.(?=[a-z])", f"dataset.domains.{name}.", str(error))) from error
+        keys = list(map(key_of, part.texts))
+        # One domain's held-out post must not be another's training post.
+        texts = [text for text, key in zip(part.texts, keys, strict=True) if key not in seen]
+        if own.clean.duplicates and (shared := len(part.texts) - len(texts)):
+            dropped = {**part.dropped, "in another domain too": shared}
+            part = replace(part, texts=texts, digest=digest(texts), dropped=dropped)
+        domains[name] = part
+        seen.update(keys)
+    parts = domains.values()
+    return Corpus(
+        name=name_of(settings),
+        origin={
+            "source": ", ".join(part.origin["source"] for part in parts),
+            "domains": {name: part.origin for name, part in domains.items()},
+        },
+        texts=[text for part in parts for text in part.texts],
+        digest=digest({name: part.digest for name, part in domains.items()}),
+        dropped=dict(sum((Counter(part.dropped) for part in parts), Counter()).most_common()),
+        read=sum(part.read for part in parts),
+        unneeded=sum(part.unneeded for part in parts),
+        domains=domains,
     )
 
 

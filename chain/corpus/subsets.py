@@ -1,7 +1,6 @@
 """Narrowing a sample to a band of a metric, and to a party share."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,18 +22,6 @@ Rater = Callable[[str], tuple[str, Rate]]
 """For a metric's name: its instrument's fingerprint, and a function that scores posts, NaN where missing."""
 
 CHUNK = 2048  # Posts whose scores are cached together, so that an interrupted job loses little.
-
-
-def default_rater(metric: str) -> tuple[str, Rate]:
-    from metrics import registry, score_each
-
-    def rate(texts: list[str]) -> NDArray[np.float64]:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # The account counts missing scores.
-            return score_each(texts, metric)
-
-    rate([])  # Refuses a metric that is unknown, or that describes a whole set.
-    described = [registry.instrument_name(metric), registry.build(metric, None, {}).describe()]
-    return cache.digest(described)[:16], rate
 
 
 def in_band(drawn: Draw, band: Band, fingerprint: str, rate: Rate, progress: Progress) -> tuple[Draw, str]:

@@ -4,6 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 
+class Labels(list[int]):
+    """A post's tokens, which know the prompt that they follow."""
+
+    def __init__(self, tokens: Sequence[int], prompt: Sequence[int]) -> None:
+        super().__init__(tokens)
+        self.prompt = tuple(prompt)
+
+
 class Encoder:
     """A sequence is the prompt (the instruction and a line break), the post, then the end token.
 
@@ -17,10 +25,10 @@ class Encoder:
         adds_start = start is not None and tokenizer("a")["input_ids"][0] == start
         self.prompt: list[int] = [start] * adds_start + self._tokens([instruction + "\n"])[0]
 
-    def encode(self, texts: Sequence[str], max_tokens: int) -> list[list[int]]:
+    def encode(self, texts: Sequence[str], max_tokens: int) -> list[Labels]:
         """Return each post's labels. A post that is cut to fit `max_tokens` with the prompt has no end token."""
         room = max_tokens - len(self.prompt)
-        return [[*tokens, self.end][:room] for tokens in self._tokens(texts)]
+        return [Labels([*tokens, self.end][:room], self.prompt) for tokens in self._tokens(texts)]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, GenerationConfig
+from transformers import AttentionInterface, AutoConfig, GenerationConfig
 from transformers.pytorch_utils import Conv1D
 
 from chain.errors import ChainError
@@ -133,7 +133,7 @@ def pick_dtype(wanted: str, device: torch.device, folder: Path) -> torch.dtype:
 def load(name: str, folder: Path, dtype: str, device: torch.device) -> tuple[Network, Any]:
     """Return the model in `folder`, frozen and on the CPU, and its tokenizer."""
     try:
-        model, tokenizer = load_transformer(AutoModelForCausalLM, str(folder), "cpu", pick_dtype(dtype, device, folder))
+        model, tokenizer = load_transformer("CausalLM", str(folder), "cpu", pick_dtype(dtype, device, folder))
     except Exception as error:  # transformers, safetensors and tokenizers each raise their own kinds.
         cause = first_line(error)
         raise ChainError(f"Cannot load {name} as a causal language model: {cause}. Check model.names.") from error

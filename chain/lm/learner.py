@@ -17,9 +17,9 @@ from chain.config import Config, Sampling
 from chain.errors import ChainError
 from chain.lm import decode, hf, memory, packed, plain, static, train
 from chain.lm.adapter import Adapter, adapted
-from chain.lm.encode import Encoder
+from chain.lm.encode import Encoder, Labels
 from chain.lm.randomness import seeded
-from chain.protocols import Draft, Progress, no_progress
+from chain.protocols import Domain, Draft, Progress, no_progress
 from metrics.hub import Checkpoint
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,8 @@ class Base:
         self.checkpoint = checkpoint
         self.network, tokenizer = hf.load(checkpoint.name, checkpoint.folder, config.dtype, device)
         self.dtype = str(self.network.model.dtype).removeprefix("torch.")
-        self.encoder = Encoder(tokenizer, config.dataset.instruction)
+        instructions = config.dataset.instructions
+        self.encoders = {domain: Encoder(tokenizer, instruction) for domain, instruction in instructions.items()}
         self.tuned = config.engine == "auto" and self.network.tunable
         self.max_tokens = min(config.train.max_tokens, self.network.window)
         self._check_room(config.sampling.max_new_tokens)
@@ -40,13 +41,23 @@ class Base:
             family = self.network.model.config.model_type
             log.warning(f"{checkpoint.name} ({family}) has no tuned path, so it uses padded batches and generate.")
 
-    def total_loss(self, posts: train.Posts) -> torch.Tensor:
-        loss = packed.total_loss if self.tuned else plain.total_loss
-        return loss(self.network, self.encoder.prompt, posts)
+    def encode(self, texts: Sequence[str], domains: Sequence[Domain]) -> list[Labels]:
+        """Return the posts as they are trained on, each after its domain's instruction."""
+        labels: dict[int, Labels] = {}
+        for domain in set(domains):
+            own = [index for index, other in enumerate(domains) if other == domain]
+            labels |= dict(
+                zip(own, self.encoders[domain].encode([texts[i] for i in own], self.max_tokens), strict=True)
+            )
+        return [labels[index] for index in range(len(texts))]
 
-    def write(self, streams: Sequence[int], sampling: Sampling) -> Iterator[tuple[int, Draft]]:
+    def total_loss(self, posts: train.Posts) -> torch.Tensor:
+        return (packed.total_loss if self.tuned else plain.total_loss)(self.network, posts)
+
+    def write(self, streams: Sequence[int], sampling: Sampling, domain: Domain = None) -> Iterator[tuple[int, Draft]]:
         """Yield each stream's index and post. If memory runs out, the unfinished ones start again in fewer rows."""
-        prompt, end = self.encoder.prompt, self.encoder.end
+        encoder = self.encoders[domain]
+        prompt, end = encoder.prompt, encoder.end
         loop = (
             plain.decode if not self.tuned else static.decode if self.network.device.type == "cuda" else decode.decode
         )
@@ -57,7 +68,7 @@ class Base:
             try:
                 for at, tokens in loop(self.network, prompt, end, list(waiting.values()), sampling, rows):
                     del waiting[indices[at]]
-                    yield indices[at], Draft(self.encoder.decode(tokens).strip(), len(tokens), cut=tokens[-1] != end)
+                    yield indices[at], Draft(encoder.decode(tokens).strip(), len(tokens), cut=tokens[-1] != end)
             except torch.OutOfMemoryError:
                 rows = min(rows, len(indices)) // 2
                 if not rows:
@@ -65,11 +76,12 @@ class Base:
                 log.warning(f"The GPU ran out of memory. Writing goes on with {rows} posts at once.")
 
     @torch.no_grad()
-    def bits_per_byte(self, texts: Sequence[str]) -> float:
+    def bits_per_byte(self, texts: Sequence[str], domain: Domain = None) -> float:
         """Return the bits spent on the posts and their end tokens, over the posts' UTF-8 bytes."""
-        posts = self.encoder.encode(texts, self.network.window)
+        encoder = self.encoders[domain]
+        posts = encoder.encode(texts, self.network.window)
         size = sum(
-            len((text if post[-1] == self.encoder.end else self.encoder.decode(post)).encode())
+            len((text if post[-1] == encoder.end else encoder.decode(post)).encode())
             for text, post in zip(texts, posts, strict=True)
         )
         tokens = memory.tokens_to_train(self.network) if self.tuned else plain.TOKENS
@@ -80,7 +92,8 @@ class Base:
         return nats / math.log(2) / size
 
     def _check_room(self, new_tokens: int) -> None:
-        name, window, prompt = self.checkpoint.name, self.network.window, len(self.encoder.prompt)
+        name, window = self.checkpoint.name, self.network.window
+        prompt = max(len(encoder.prompt) for encoder in self.encoders.values())
         if prompt >= self.max_tokens:
             raise ChainError(
                 f"The instruction takes {prompt} of the {self.max_tokens} tokens that {name} may train on. "
@@ -100,16 +113,16 @@ class TunedModel:
     progress: Progress
     facts: dict[str, Any]
 
-    def generate(self, streams: Sequence[int]) -> list[Draft]:
+    def generate(self, streams: Sequence[int], domain: Domain = None) -> list[Draft]:
         drafts: dict[int, Draft] = {}
         self.progress("writing", 0, len(streams))
-        for index, draft in self.base.write(streams, self.sampling):
+        for index, draft in self.base.write(streams, self.sampling, domain):
             drafts[index] = draft
             self.progress("writing", len(drafts), len(streams))
         return [drafts[index] for index in range(len(streams))]
 
-    def bits_per_byte(self, texts: Sequence[str]) -> float:
-        return self.base.bits_per_byte(texts)
+    def bits_per_byte(self, texts: Sequence[str], domain: Domain = None) -> float:
+        return self.base.bits_per_byte(texts, domain)
 
     def save(self, folder: Path) -> None:
         self.adapter.save(folder)
@@ -145,17 +158,17 @@ class LoraLearner:
         return self._bases
 
     @_enough_memory()
-    def base_bits_per_byte(self, texts: Sequence[str]) -> float:
+    def base_bits_per_byte(self, texts: Sequence[str], domain: Domain = None) -> float:
         """Return the mean over the untuned base models."""
-        return fmean(self._activate(base).bits_per_byte(texts) for base in self.load())
+        return fmean(self._activate(base).bits_per_byte(texts, domain) for base in self.load())
 
     @contextmanager
-    def fit(self, texts: Sequence[str], stream: int) -> Iterator[TunedModel]:
+    def fit(self, texts: Sequence[str], stream: int, domains: Sequence[Domain] = ()) -> Iterator[TunedModel]:
         config, bases = self._config, self.load()
         with _enough_memory():
             base = self._activate(bases[seeds.derive(stream, "base model") % len(bases)])
         started = time.perf_counter()
-        posts = base.encoder.encode(texts, base.max_tokens)
+        posts = base.encode(texts, domains or [None] * len(texts))
         steps = train.batches(posts, config.train, seeds.derive(stream, "batches"))
         with (
             _enough_memory(),

@@ -1,4 +1,4 @@
-"""The tuned loss: a whole batch in one row, with the prompt once and no padding."""
+"""The tuned loss: a whole batch in one row, with each prompt once and no padding."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -10,27 +10,32 @@ from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 from chain.lm import head, hf, layers
+from chain.lm.encode import Labels
 from chain.lm.hf import Attend, Network
 
 CAUSAL = (-1, 0)  # As a window: every token to the left, and none to the right.
 
 
-def total_loss(network: Network, prompt: Sequence[int], posts: Sequence[Sequence[int]]) -> Tensor:
-    """Return the summed negative log-likelihood of every token of `posts`, each post following `prompt`."""
-    start = len(prompt)
-    tokens, positions = list(prompt), list(range(start))
-    sequences = []  # For each post, the places in the row of the prompt and of its own tokens.
-    for post in posts:
-        inputs = post[:-1]  # The last token is a label only.
-        sequences.append([*range(start), *range(len(tokens), len(tokens) + len(inputs))])
-        tokens += inputs
-        positions += range(start, start + len(inputs))
+def total_loss(network: Network, posts: Sequence[Labels]) -> Tensor:
+    """Return the summed negative log-likelihood of every token of `posts`, each following its prompt."""
+    tokens: list[int] = []
+    positions: list[int] = []
+
+    def place(inputs: Sequence[int], start: int) -> range:
+        tokens.extend(inputs)
+        positions.extend(range(start, start + len(inputs)))
+        return range(len(tokens) - len(inputs), len(tokens))
+
+    prompts = {prompt: place(prompt, 0) for prompt in dict.fromkeys(post.prompt for post in posts)}
+    # For each post, the places in the row of its prompt and of its own tokens. Its last token is a label only.
+    sequences = [[*prompts[post.prompt], *place(post[:-1], len(post.prompt))] for post in posts]
 
     device = network.device
     attend = _attention(sequences, device, ragged=_has_flash(network))
     with layers.for_training(network):
         hidden = network.hidden(torch.tensor([tokens], device=device), torch.tensor([positions], device=device), attend)
-    sources = torch.tensor([place for places in sequences for place in places[start - 1 :]], device=device)
+    before_labels = [places[-len(post) :] for places, post in zip(sequences, posts, strict=True)]
+    sources = torch.tensor([at for places in before_labels for at in places], device=device)
     labels = torch.tensor([token for post in posts for token in post], device=device)
     return head.cross_entropy(hidden[0].index_select(0, sources), labels, network.head)
 

@@ -10,6 +10,7 @@ from transformers import GenerationConfig, MinPLogitsWarper, TemperatureLogitsWa
 
 from chain import seeds
 from chain.config import Sampling
+from chain.lm.encode import Labels
 from chain.lm.hf import Network
 from chain.lm.sample import not_finite
 
@@ -18,12 +19,12 @@ ROWS = 64  # `generate` with hundreds of long rows can exhaust a machine's memor
 TOKENS = 1024  # Of held-out posts at once, since this loss holds all their logits.
 
 
-def total_loss(network: Network, prompt: Sequence[int], posts: Sequence[Sequence[int]]) -> Tensor:
-    """Return the summed negative log-likelihood of every token of `posts`, each post following `prompt`."""
-    longest = max(map(len, posts))
+def total_loss(network: Network, posts: Sequence[Labels]) -> Tensor:
+    """Return the summed negative log-likelihood of every token of `posts`, each following its prompt."""
+    longest = max(len(post.prompt) + len(post) for post in posts)
     tokens, mask, labels = [], [], []
     for post in posts:
-        padding = longest - len(post)
+        prompt, padding = post.prompt, longest - len(post.prompt) - len(post)
         # Labels are masked by place, never by token id, so the end token keeps its label when it is also the pad.
         tokens.append([*prompt, *post] + [0] * padding)
         mask.append([1] * (len(prompt) + len(post)) + [0] * padding)

@@ -10,11 +10,12 @@ from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from chain.config import Train
 from chain.errors import ChainError
+from chain.lm.encode import Labels
 from chain.protocols import Progress
 
 log = logging.getLogger(__name__)
 
-Posts = Sequence[Sequence[int]]
+Posts = Sequence[Labels]
 
 
 def batches(posts: Posts, settings: Train, stream: int) -> list[Posts]:
@@ -32,7 +33,7 @@ def pieces(posts: Posts, tokens: int) -> list[Posts]:
     """Split posts into the fewest even runs of about `tokens` tokens or less."""
     total = sum(map(len, posts))
     count = math.ceil(total / tokens)
-    runs: list[list[Sequence[int]]] = [[] for _ in range(count)]
+    runs: list[list[Labels]] = [[] for _ in range(count)]
     before = 0
     for post in posts:
         runs[(before + len(post) // 2) * count // total].append(post)

@@ -13,7 +13,7 @@ from chain import atomic, seeds
 from chain.config import HELD_OUT_LOSS
 from chain.corpus import files
 from chain.errors import ChainError
-from chain.paths import writable
+from chain.paths import safe_name, writable
 from chain.protocols import Progress
 from chain.score import recipes
 from chain.score.gauge import Gauge, in_turn
@@ -42,13 +42,13 @@ def score_file(request: Request, progress: Progress) -> None:
     # The scale picks instruments, but a file is scored whole unless a sample is asked for.
     chosen = recipes.choose(names, {**config.as_dict(), "score": request.given.get("score", {})})
     gauges = [
-        Gauge(metric, recipe, len(order), reference, config.device, config.score.cache)
+        Gauge(metric, recipe, len(order), {None: reference or []}, config.device, config.score.cache)
         for metric, recipe in chosen.items()
     ]
     context = Context(reference, training, intervals=True)
     scores = measure_all(gauges, {str(i): texts[i] for i in order}, context, progress)
 
-    stem = re.sub(r"[^\w.-]+", "_", files.stem(path))[:60]
+    stem = safe_name(files.stem(path))
     tag = digest([texts, order, reference, training, [gauge.fingerprint for gauge in gauges]])[:10]
     folder = out / "scored" / f"{stem}-{tag}"
     _save(folder, path, {i: texts[i] for i in sorted(order)}, scores)

@@ -1,29 +1,28 @@
 """One metric, with the instrument and the sample that it is measured by."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
-from chain.protocols import Progress
+from chain.protocols import Domain, Progress
 from chain.score.recipes import Recipe
-from chain.store import StoredScore
+from chain.store import Anchors, StoredScore, per_domain
 from metrics import registry, unload
 from metrics.base import Context, digest
 
 
 class Gauge:
-    def __init__(
-        self, metric: str, recipe: Recipe, size: int, human: Sequence[str] | None, device: str, cache: bool
-    ) -> None:
-        """`size` is how many posts a set has, and `human` holds the posts that a projection is fitted on."""
+    def __init__(self, metric: str, recipe: Recipe, size: int, anchors: Anchors, device: str, cache: bool) -> None:
+        """`size` is how many posts a set has."""
         self.metric = metric
         self.recipe = recipe
-        self.instrument = registry.build(
-            metric, recipe.instrument, {"device": device, "cache": cache, **recipe.options}, human
-        )
+        options = {"device": device, "cache": cache, **recipe.options}
+        human = [text for texts in anchors.values() for text in texts] or None
+        self.instrument = registry.build(metric, recipe.instrument, options, human)
+        self._by_domain = {domain: self.instrument.fitted_on(texts) for domain, texts in anchors.items() if domain}
         self.sample = min(recipe.sample or size, size) if self.instrument.costly else size
         self.description: dict[str, Any] = {"name": recipe.instrument, "sample": self.sample}
         self.description |= self.instrument.describe()
@@ -43,21 +42,24 @@ class Gauge:
     def label(self) -> str:
         return ", ".join(filter(None, [self.recipe.instrument, self.source, f"on {self.sample:,} posts"]))
 
-    def measure(self, posts: dict[str, str], context: Context, progress: Progress) -> StoredScore:
+    def measure(
+        self, posts: dict[str, str], context: Context, progress: Progress, domain: Domain = None
+    ) -> StoredScore:
         """Score the first posts, given by id. They come in a seeded random order."""
         ids = list(posts)[: self.sample]
         context = replace(context, progress=partial(progress, f"scoring {self.metric}"))
         context.progress(0, len(ids))
-        score = self.instrument.measure([posts[key] for key in ids], context)
+        instrument = self._by_domain[domain] if domain else self.instrument
+        score = instrument.measure([posts[key] for key in ids], context)
         each = [] if score.per_post is None else zip(ids, score.per_post, strict=True)
         return StoredScore(
-            self.metric,
+            per_domain(self.metric, domain),
             self.fingerprint,
             self.description,
             _number(score.value),
             len(ids),
             score.reason,
-            extras={name: _number(value) for name, value in score.extras.items()},
+            extras={per_domain(name, domain): _number(value) for name, value in score.extras.items()},
             per_post={key: _number(value) for key, value in each},
             low=_number(score.interval[0]),
             high=_number(score.interval[1]),

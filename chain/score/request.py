@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from chain import compose
 from chain.config import Config
-from chain.errors import ChainError
+from chain.config.tree import plant, value_at
+from chain.paths import path_as_setting
 
 HOW = ("metrics", "instruments", "judge", "lean", "score", "device", "out")  # Every other key selects runs.
 OF_A_FILE = {"dataset.path", "dataset.text_column", "dataset.encoding", "eval_size", "seed", "scale"}
@@ -32,7 +32,7 @@ class Request:
 
 
 def parse(arguments: Sequence[str]) -> Request:
-    typed = compose.settings([_as_setting(argument) for argument in arguments])
+    typed = compose.settings(list(map(path_as_setting, arguments)))
     config = compose.resolve(typed, has_gpu=lambda: False)
     values = config.as_dict()
     given: dict[str, Any] = {}
@@ -40,21 +40,10 @@ def parse(arguments: Sequence[str]) -> Request:
     for key, text in typed.items():
         key = PRESET_KEYS.get(key, key)
         if key.partition(".")[0] in HOW:
-            compose.plant(given, key, compose.value_at(values, key))
+            plant(given, key, value_at(values, key))
         elif (key, text) != ("scale", "auto") and (key, text) != ("dataset.name", "file"):
-            filters[key] = compose.value_at(values, key)
+            filters[key] = value_at(values, key)
     request = Request(config, given, filters)
     if not request.is_file:
         compose.refuse_file_keys(config)
     return request
-
-
-def _as_setting(argument: str) -> str:
-    """Take a bare path for what it is: runs, or posts."""
-    path = Path(argument)
-    if "=" in argument or argument.startswith("-"):
-        return argument
-    if not path.exists():
-        raise ChainError(f"There is no file or folder {path}. Give posts, a folder of runs, or settings as key=value.")
-    holds_runs = path.is_dir() and any([*path.glob("run.json"), *path.glob("*/run.json")])
-    return f"{'out' if holds_runs else 'dataset.path'}={argument}"

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from chain.protocols import Progress, no_progress
+from chain.protocols import Domain, Progress, no_progress
 from chain.score.gauge import Gauge
-from chain.store import HELD_OUT, Run, StoredScore
+from chain.store import HELD_OUT, Post, Run, StoredScore, by_domain, per_domain
 from metrics.base import Context, Writing
 from metrics.errors import Unavailable
 
@@ -65,13 +65,12 @@ class Scorer:
     def fill(self, run: Run, generation: int) -> dict[str, float | None]:
         """Measure what the generation still lacks, and return all its values."""
         if missing := self.missing(run, generation):
-            posts = {post.id: post.text for post in run.evaluated(generation)}
-            context = self._context(run, generation, any(gauge.instrument.reads_training for gauge in missing))
+            sets = _sets(run, generation, any(gauge.instrument.reads_training for gauge in missing))
             scores: list[StoredScore] = []
             try:
                 for gauge in missing:
                     try:
-                        scores.append(gauge.measure(posts, context, self._progress))
+                        scores += [gauge.measure(*sets[domain], self._progress, domain) for domain in sets]
                     except Unavailable as outage:
                         self._note(gauge, outage)
             finally:
@@ -96,16 +95,32 @@ class Scorer:
             log.warning(f"Note: {gauge.metric} is left for later. {outage}")
         self.outages[gauge.metric] = str(outage)
 
-    @staticmethod
-    def _context(run: Run, generation: int, with_training: bool) -> Context:
-        """Return what a generation's posts are compared with."""
-        held_out = [post.text for post in run.posts(HELD_OUT)]
-        if generation == HELD_OUT:
-            # Against themselves the held-out posts would be perfect, so as many other human posts stand opposite.
-            taken = set(held_out)
-            others = [text for text in run.anchors() if text not in taken][: len(held_out)]
-            return Context(others, others, intervals=True)
-        meta = run.meta(generation)
-        written = sum(post.origin == "synthetic" for post in run.posts(generation))
-        training = [post.text for post in run.training_set(generation)] if with_training else None
-        return Context(held_out, training, Writing(written, meta["empty_draws"], meta["cut_posts"]), intervals=True)
+
+def _sets(run: Run, generation: int, with_training: bool) -> dict[Domain, tuple[dict[str, str], Context]]:
+    """Return the posts to score, by id, with what they are compared with: all under None, then each domain's."""
+    held_out, scored, size = run.posts(HELD_OUT), run.evaluated(generation), run.info["config"]["eval_size"]
+    if generation == HELD_OUT:
+        # Against themselves the held-out posts would be perfect, so as many other human posts stand opposite.
+        taken = {post.text for post in held_out}
+        spare = [[(domain, text) for text in texts if text not in taken] for domain, texts in run.anchors().items()]
+        turns = (pair for turn in zip(*spare, strict=False) for pair in turn)
+        others = [Post("", text, "human", HELD_OUT, domain=domain) for domain, text in turns]
+        reference = training = others[: len(held_out)]
+    else:
+        reference, training = held_out, run.training_set(generation) if with_training else []
+
+    def texts(posts: list[Post], domain: Domain) -> list[str]:
+        return [post.text for post in posts if domain in (None, post.domain)]
+
+    sets = {}
+    for domain, own in {None: scored, **by_domain(scored)}.items():
+        writing = None if generation == HELD_OUT else _writing(run, generation, domain)
+        context = Context(texts(reference, domain)[:size], texts(training, domain) or None, writing, intervals=True)
+        sets[domain] = {post.id: post.text for post in own}, context
+    return sets
+
+
+def _writing(run: Run, generation: int, domain: Domain) -> Writing:
+    meta = run.meta(generation)
+    written = sum(post.origin == "synthetic" and domain in (None, post.domain) for post in run.posts(generation))
+    return Writing(written, meta[per_domain("empty_draws", domain)], meta[per_domain("cut_posts", domain)])

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from chain.compose import value_at
 from chain.config import HELD_OUT_LOSS
+from chain.config.tree import value_at
 from chain.errors import ChainError
 from chain.protocols import Progress
 from chain.score import recipes
@@ -71,7 +71,7 @@ def _plan(runs: list[Run], request: Request) -> dict[Gauge, list[Run]]:
     for run in runs:
         size, anchors = run.info["config"]["eval_size"], run.anchors()
         for metric, recipe in _recipes(run, request).items():
-            key = json.dumps([metric, asdict(recipe), size, digest(anchors)], sort_keys=True)
+            key = json.dumps([metric, asdict(recipe), size, digest(list(anchors.items()))], sort_keys=True)
             if key not in gauges:
                 gauges[key] = Gauge(metric, recipe, size, anchors, config.device, config.score.cache)
             jobs.setdefault(gauges[key], []).append(run)

@@ -54,6 +54,9 @@ class Judge(Cached):
         limits = {"max_tokens": self.options.max_tokens, "max_characters": MAX_CHARACTERS}
         return {**super().describe(), **self._chat.describe(), "prompt": self.prompt, **limits}
 
+    def fetch(self) -> None:
+        self.describe()  # A server is not asked: it may be up only later, or only for the compute nodes.
+
     def load(self) -> object:
         return self._chat.load()
 

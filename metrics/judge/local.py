@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import GenerationConfig
 
 from metrics.errors import MetricsError
 from metrics.models import HubModel, load_transformer
@@ -41,7 +41,7 @@ class Local:
 
 def _load(folder: str, device: str, **remote: bool) -> Any:
     # A judge may be large, and its answers are words, so a GPU holds it in the checkpoint's own precision.
-    model, tokenizer = load_transformer(AutoModelForCausalLM, folder, device, "float32" if device == "cpu" else "auto")
+    model, tokenizer = load_transformer("CausalLM", folder, device, "float32" if device == "cpu" else "auto")
     if not tokenizer.chat_template:
         raise ValueError("it has no chat template, so it is not a chat model")
     own = model.generation_config.eos_token_id

@@ -11,6 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import analysis
 from chain import cli
+from chain.store import Run
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has imported torch")
 
@@ -68,7 +69,7 @@ def attempt(small_chain):
 
 
 def outcome(out):
-    [run] = analysis.tables.runs(out)
+    [run] = Run.find(out)
     tables = [analysis.posts(run.folder), *(analysis.training_set(run.folder, t) for t in range(2))]
     return [*tables, analysis.load(out).drop(columns=["train_seconds", "generate_seconds"]), analysis.reference(out)]
 

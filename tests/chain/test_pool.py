@@ -19,7 +19,7 @@ def chains(draw):
     generations = draw(st.integers(1, 8))
     needed = sizes.eval + train + generations * (train - sizes.synthetic)
     corpus = [f"human {number}" for number in range(needed + draw(st.sampled_from([0, 0, 50])))]
-    return Pool(corpus, sizes, draw(st.integers(0, 2**32))), generations
+    return Pool({None: corpus}, sizes, draw(st.integers(0, 2**32))), generations
 
 
 def play(pool, generations):
@@ -74,7 +74,7 @@ def test_generation_0_trains_on_human_posts_that_never_join_the_pool(chain):
 @given(st.integers(0, 2**32), st.integers(0, 10), st.integers(0, 10))
 def test_arms_with_one_seed_share_their_first_human_posts(seed, one, other):
     corpus = [str(number) for number in range(100)]
-    a, b = Pool(corpus, Sizes(10, one, 5), seed), Pool(corpus, Sizes(10, other, 5), seed)
+    a, b = Pool({None: corpus}, Sizes(10, one, 5), seed), Pool({None: corpus}, Sizes(10, other, 5), seed)
     assert a.held_out() == b.held_out()
     assert a.training_set(0, []) == b.training_set(0, [])
 
@@ -83,7 +83,7 @@ def test_the_draw_is_even_over_the_whole_pool():
     corpus = [str(number) for number in range(100)]
     drawn = Counter()
     for seed in range(400):
-        _, training_sets = play(Pool(corpus, Sizes(10, 5, 5), seed), 5)
+        _, training_sets = play(Pool({None: corpus}, Sizes(10, 5, 5), seed), 5)
         drawn.update((post.generation, post.origin) for post in training_sets[4])
     assert len(drawn) == 8
     assert chisquare(list(drawn.values())).pvalue > 0.001

@@ -67,7 +67,7 @@ def test_a_chain_follows_the_protocol_and_reports_it(run, out):
 
 def test_each_model_is_given_the_training_set_that_is_recorded(run, out, monkeypatch):
     given, fit = [], LoraLearner.fit
-    monkeypatch.setattr(LoraLearner, "fit", lambda self, texts, stream: given.append(texts) or fit(self, texts, stream))
+    monkeypatch.setattr(LoraLearner, "fit", lambda self, texts, *rest: given.append(texts) or fit(self, texts, *rest))
     run()
     assert given == [list(analysis.training_set(only(out), generation).text) for generation in range(3)]
 
@@ -144,10 +144,10 @@ def test_adapters_are_stored_on_request_only(run, out):
 def test_a_nan_loss_stops_the_chain_and_keeps_what_is_finished(run, out, monkeypatch):
     fit = LoraLearner.fit
 
-    def poisoned(self, texts, stream):
+    def poisoned(self, *arguments):
         if Run(only(out)).has(1):
             self.load()[0].network.head.fill_(float("nan"))
-        return fit(self, texts, stream)
+        return fit(self, *arguments)
 
     monkeypatch.setattr(LoraLearner, "fit", poisoned)
     status, _, errors = run()
@@ -158,7 +158,7 @@ def test_a_nan_loss_stops_the_chain_and_keeps_what_is_finished(run, out, monkeyp
 def test_empty_posts_are_counted_and_drawn_again(run, out, monkeypatch):
     generate, blanked = TunedModel.generate, []
 
-    def often_empty(self, streams):
+    def often_empty(self, streams, domain):
         blanked.extend(stream for stream in streams if stream % 2)
         drafts = zip(streams, generate(self, streams), strict=True)
         return [Draft("", 1, cut=False) if stream % 2 else draft for stream, draft in drafts]
@@ -210,7 +210,7 @@ def test_a_resume_in_another_dtype_says_so(run, monkeypatch):
 
 def test_a_post_cannot_drive_the_terminal(run, monkeypatch):
     post = "\x1b[2J[bold]x[/red] :smile:"
-    monkeypatch.setattr(TunedModel, "generate", lambda self, streams: [Draft(post, 5, cut=False)] * len(streams))
+    monkeypatch.setattr(TunedModel, "generate", lambda self, streams, _: [Draft(post, 5, cut=False)] * len(streams))
     printed = run("generations=1")[1]
     assert "\x1b" not in printed
     assert "[bold]x[/red] :smile:" in printed

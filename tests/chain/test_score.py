@@ -67,7 +67,8 @@ def test_scoring_later_equals_scoring_during_the_chain(run, score, out, tmp_path
         intervals=True,
     )
     assert {name: row[name] for name in added[:3]} == {name: expected[name] for name in added[:3]}
-    assert later.low[1, "distinct_2"] == expected["distinct_2_low"] < expected["distinct_2"]
+    assert later.low[1, "rare_word_survival"] == expected["rare_word_survival_low"]
+    assert later.high[1, "copied_share"] == expected["copied_share_high"] > expected["copied_share"]
     assert row.cut_share == row.cut_posts / 10
     assert 0 < analysis.reference(out).rare_word_survival[0] < 1  # Against other human posts, not themselves.
 

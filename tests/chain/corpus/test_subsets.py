@@ -1,6 +1,7 @@
 """Subsets by a column's value, by party share, and by a band of a metric."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,11 +9,12 @@ import pytest
 from chain.corpus import subsets
 from chain.corpus.prepare import prepare
 from chain.errors import ChainError
-from metrics import MetricsError
+from chain.score import band
 from tests.chain.corpus.settings import dataset_of
 from tests.hub import write_parquet
 from tests.support import config_of
 
+BY_DEFAULT = partial(band.rater, config_of())
 PARTIES = ["Democrat"] * 120 + ["R"] * 60 + ["Independent"] * 19 + [None]
 
 
@@ -25,7 +27,7 @@ def subset(tmp_path, monkeypatch):
     ]
     write_parquet(tmp_path / "posts.parquet", rows, 50)
 
-    def subset(*arguments, rater=None):
+    def subset(*arguments, rater=BY_DEFAULT):
         settings = dataset_of(f"dataset.path={tmp_path / 'posts.parquet'}", *(f"dataset.{a}" for a in arguments))
         corpus = prepare(settings, rater=rater)
         assert sum(corpus.ledger().values()) == corpus.read == len(rows)
@@ -136,5 +138,5 @@ def test_the_command_line_takes_these_keys():
 
 
 def test_a_metric_of_whole_sets_is_refused(subset):
-    with pytest.raises(MetricsError, match="set of posts"):
+    with pytest.raises(ChainError, match="by itself"):
         subset("band.metric=lexical_diversity", "band.low=0.5")

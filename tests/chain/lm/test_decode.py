@@ -27,7 +27,7 @@ def test_greedy_decoding_equals_generate(family, device, small_model):
     base.network.model.to(device)
     oracle = AutoModelForCausalLM.from_pretrained(small_model(family)).to(device)
     written = set()
-    for prompt in [[7], *(post[:-1] for post in base.encoder.encode(made_up_posts(3), 64))]:
+    for prompt in [[7], *(post[:-1] for post in base.encoders[None].encode(made_up_posts(3), 64))]:
         row = torch.tensor([prompt], device=device)
         output = oracle.generate(row, attention_mask=torch.ones_like(row), do_sample=False, max_new_tokens=40)
         expected = output[0, len(prompt) :].tolist()
@@ -48,7 +48,7 @@ def test_sampled_posts_equal_those_from_no_cache_and_no_batch(family, device, sm
     learner = learner_of(small_model(family), "train.epochs=8", device=device)
     settings = sampling(1.0, 0.05, cap=24)
     with learner.fit(made_up_posts(24), stream=0) as model:
-        network, prompt = model.base.network, model.base.encoder.prompt
+        network, prompt = model.base.network, model.base.encoders[None].prompt
         expected = {}
         for stream in range(20):
             tokens = []
@@ -69,7 +69,7 @@ def test_first_tokens_follow_the_protocol_whatever_the_checkpoint_asks_for(loop,
     planted = {"do_sample": True, "top_p": 0.1, "top_k": 3, "temperature": 0.2, "repetition_penalty": 9.0}
     (folder / "generation_config.json").write_text(json.dumps(planted))
     [base] = learner_of(folder).load()
-    settings, prompt, draws = sampling(cap=1), base.encoder.prompt, 6000
+    settings, prompt, draws = sampling(cap=1), base.encoders[None].prompt, 6000
     expected = their_distribution(base.network.model(torch.tensor([prompt])).logits[:, -1].double(), settings)[0]
 
     streams = [seeds.derive(0, "test", index) for index in range(draws)]
@@ -84,7 +84,7 @@ def test_posts_with_the_same_beginning_share_its_forward_pass(small_model, monke
     rows, advance = [], Cache.advance
     with learner_of(small_model("llama"), "train.epochs=8").fit(made_up_posts(24), stream=0) as model:
         monkeypatch.setattr(Cache, "advance", lambda *given: rows.append(len(given[1])) or advance(*given))
-        network, prompt = model.base.network, model.base.encoder.prompt
+        network, prompt = model.base.network, model.base.encoders[None].prompt
         posts = [tokens for _, tokens in decode.decode(network, prompt, 0, range(100), sampling(), rows=100)]
     beginnings = {tuple(post[:length]) for post in posts for length in range(len(post))}
     assert sum(rows) == len(beginnings) < sum(map(len, posts))
@@ -95,7 +95,7 @@ def test_nan_logits_are_an_error_and_not_a_token(loop, small_model):
     [base] = learner_of(small_model("llama")).load()
     base.network.head[7] = torch.nan
     with pytest.raises(ChainError, match="NaN"):
-        list(loop(base.network, base.encoder.prompt, 0, range(3), sampling(), rows=2))
+        list(loop(base.network, base.encoders[None].prompt, 0, range(3), sampling(), rows=2))
 
 
 class Operators(TorchDispatchMode):
@@ -113,7 +113,7 @@ def test_a_step_of_the_gpu_loop_never_waits_for_a_value(family, small_model):
     """Otherwise it could not be captured in a CUDA graph. PyTorch tags the operators that wait."""
     [base] = learner_of(small_model(family), "dtype=bfloat16").load()
     with torch.no_grad(), layers.for_decoding(base.network) as head:
-        slots = static.Slots(base.network, base.encoder.prompt, 0, sampling(), rows=4)
+        slots = static.Slots(base.network, base.encoders[None].prompt, 0, sampling(), rows=4)
         slots.begin([0, 1, 2], [0, 1, 2])
         with Operators() as operators:
             slots.step(head, 4, slots.limit)

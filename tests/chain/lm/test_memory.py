@@ -29,7 +29,7 @@ def test_the_steps_and_the_posts_stay_the_same(device, small_model, monkeypatch,
     weights, drafts = outcome(learner)
 
     calls = iter(range(1000))  # The third pass fails too, when half of its step's gradient has been summed.
-    too_long = lambda network, prompt, posts: next(calls) in (0, 2)  # noqa: E731
+    too_long = lambda network, posts: next(calls) in (0, 2)  # noqa: E731
     monkeypatch.setattr(packed, "total_loss", failing(packed.total_loss, too_long))
     monkeypatch.setattr(Cache, "resize", failing(Cache.resize, lambda cache, rows, length: rows > 5))
     weights_in_pieces, drafts_in_few_rows = outcome(learner)

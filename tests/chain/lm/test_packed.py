@@ -52,15 +52,15 @@ def test_loss_and_gradients_equal_padded_peft(family, path, device, small_model,
     [base] = learner_of(small_model(family)).load()
     base.network.model.to(device)
     # With a post that is only an end token, and one that is cut. Together they are longer than the model's window.
-    posts = base.encoder.encode([*made_up_posts(9), "", "long " * 99], max_tokens=60)
+    posts = base.encoders[None].encode([*made_up_posts(9), "", "long " * 99], max_tokens=60)
     assert sum(map(len, posts)) > base.network.window
     with adapted(base.network, config_of().lora) as adapter:
         for parameter in adapter.parameters:  # B starts at zero, which would leave A with no gradient to compare.
             torch.nn.init.normal_(parameter, std=0.05)
         model, theirs = peft_twin(small_model(family), adapter.parameters)
-        expected = model(**padded(base.encoder.prompt, posts, device)).loss
+        expected = model(**padded(base.encoders[None].prompt, posts, device)).loss
         expected.backward()
-        loss = path.total_loss(base.network, base.encoder.prompt, posts) / sum(map(len, posts))
+        loss = path.total_loss(base.network, posts) / sum(map(len, posts))
         loss.backward()
 
         assert loss.item() == pytest.approx(expected.item(), rel=1e-6)
@@ -87,7 +87,7 @@ def test_a_nearly_certain_token_keeps_its_loss_and_gradient_in_bfloat16(device):
 def test_training_takes_the_steps_of_trainer(tokens_at_once, small_model, tmp_path):
     settings = config_of("train.batch_size=4", "train.lr=0.01", "train.warmup_steps=2").train
     [base] = learner_of(small_model("llama")).load()
-    steps = train.batches(base.encoder.encode(made_up_posts(24), 64), settings, stream=1)
+    steps = train.batches(base.encoders[None].encode(made_up_posts(24), 64), settings, stream=1)
     torch.manual_seed(0)
     with adapted(base.network, config_of().lora) as adapter:
         start = copy.deepcopy(adapter.parameters)
@@ -112,7 +112,7 @@ def test_training_takes_the_steps_of_trainer(tokens_at_once, small_model, tmp_pa
         remove_unused_columns=False,
     )
     posts = [post for batch in steps for post in batch]
-    InOrder(model, arguments, lambda batch: padded(base.encoder.prompt, batch), train_dataset=posts).train()
+    InOrder(model, arguments, lambda batch: padded(base.encoders[None].prompt, batch), train_dataset=posts).train()
     for before, mine, other in zip(start, adapter.parameters, theirs, strict=True):
         assert (other - before).abs().max() > 1e-2
         # Adam magnifies the rounding of a gradient near zero, so a few weights stray further than the rest.
@@ -135,8 +135,8 @@ def test_the_end_token_keeps_its_label_when_it_is_also_the_pad(small_model):
     for engine in ("auto", "plain"):
         learner = learner_of(small_model("llama"), "train.epochs=4", f"engine={engine}")
         [base] = learner.load()
-        [post] = base.encoder.encode(made_up_posts(1, seed=1), 64)
-        row = torch.tensor([base.encoder.prompt + post[:-1]])
+        [post] = base.encoders[None].encode(made_up_posts(1, seed=1), 64)
+        row = torch.tensor([base.encoders[None].prompt + post[:-1]])
         assert base.network.model(row).logits[0, -1].argmax() != tokenizer.eos_token_id
         with learner.fit(made_up_posts(32), stream=0):
             assert base.network.model(row).logits[0, -1].argmax() == tokenizer.eos_token_id
@@ -144,16 +144,16 @@ def test_the_end_token_keeps_its_label_when_it_is_also_the_pad(small_model):
 
 def test_a_post_that_spells_the_end_token_stays_text(small_model):
     [base] = learner_of(small_model("gpt2")).load()
-    [post] = base.encoder.encode([f"before {END} after"], 100)
-    assert post.count(base.encoder.end) == 1
-    assert base.encoder.decode(post) == f"before {END} after"
+    [post] = base.encoders[None].encode([f"before {END} after"], 100)
+    assert post.count(base.encoders[None].end) == 1
+    assert base.encoders[None].decode(post) == f"before {END} after"
 
 
 def test_a_post_that_is_cut_does_not_teach_the_model_to_stop_there(small_model):
     [base] = learner_of(small_model("gpt2")).load()
-    [post] = base.encoder.encode(["word " * 50], 30)
-    assert len(base.encoder.prompt) + len(post) == 30
-    assert base.encoder.end not in post
+    [post] = base.encoders[None].encode(["word " * 50], 30)
+    assert len(base.encoders[None].prompt) + len(post) == 30
+    assert base.encoders[None].end not in post
 
 
 def test_a_model_with_no_preferences_spends_log_vocabulary_bits_a_token(small_model):
@@ -176,7 +176,7 @@ def test_variable_length_attention_is_given_each_post_after_the_prompt(small_mod
         return torch.cat(outputs, dim=1).transpose(0, 1)
 
     [base] = learner_of(small_model("llama")).load()
-    given = base.network, base.encoder.prompt, base.encoder.encode([*made_up_posts(5), ""], 64)
+    given = base.network, base.encoders[None].encode([*made_up_posts(5), ""], 64)
     monkeypatch.setattr(packed, "_has_flash", lambda network: True)
     monkeypatch.setattr(packed, "varlen_attn", by_definition)
     assert packed.total_loss(*given).item() == pytest.approx(plain.total_loss(*given).item(), rel=1e-6)
@@ -188,12 +188,12 @@ def test_gradients_in_bfloat16_are_close_to_those_of_padded_batches(family, devi
     """On a GPU, this is the path with variable-length attention."""
     [base] = learner_of(small_model(family), "dtype=bfloat16").load()
     base.network.model.to(device)
-    posts = base.encoder.encode(made_up_posts(9), 60)
+    posts = base.encoders[None].encode(made_up_posts(9), 60)
     torch.manual_seed(0)
     with adapted(base.network, config_of().lora) as adapter:
         for parameter in adapter.parameters:
             torch.nn.init.normal_(parameter, std=0.05)
-        losses = [path.total_loss(base.network, base.encoder.prompt, posts) for path in (packed, plain)]
+        losses = [path.total_loss(base.network, posts) for path in (packed, plain)]
         gradients = [torch.autograd.grad(loss, adapter.parameters) for loss in losses]
     ours, theirs = (torch.cat([part.flatten() for part in parts]) for parts in gradients)
     assert losses[0].item() == pytest.approx(losses[1].item(), rel=0.01)

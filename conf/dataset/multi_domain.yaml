@@ -1,0 +1,6 @@
+# The paper's three domains in equal shares, each by its preset.
+name: multi_domain
+domains:
+  reddit: webis_reddit
+  tweets: 100M_tweets
+  wikipedia: wikipedia
