@@ -80,10 +80,10 @@ def _panel(axes: "Axes", name: str, table: pd.DataFrame, human: pd.DataFrame, la
             chain = table[table["run"] == run].dropna(subset=[name])
             style = {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)]}
             axes.plot(chain["generation"], chain[name], markersize=3, linewidth=1.4, label=label, **style)  # type: ignore[arg-type]
-    domains = table.filter(regex=rf"^{name}\.") if len(labels) == 1 else []
+    domains = [column for column in table.columns if column.startswith(f"{name}.") and len(labels) == 1]
     for number, column in enumerate(domains, 1):
         own = table.dropna(subset=[column])
-        colour, label = COLOURS[number % len(COLOURS)], str(column).partition(".")[2]
+        colour, label = COLOURS[number % len(COLOURS)], column.partition(".")[2]
         axes.plot(own["generation"], own[column], linewidth=1, color=colour, label=label)
     for value in human[name].dropna().unique() if name in human.columns else []:
         if name == "bits_per_byte":

@@ -1,33 +1,26 @@
 """The command line. Imports are late, so that help and mistakes answer at once."""
 
-import io
 import logging
 import os
 import shlex
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING
 
 from chain import help as texts
 from chain.allocator import tune_allocator
 from chain.errors import ChainError, suggest
-from chain.paths import path_as_setting, require_corpus
+from chain.paths import path_as_setting, require_corpus, require_posts
+from chain.signals import Stopped, stopping_on
 
 if TYPE_CHECKING:
-    from chain.config import Config
     from chain.store import Run
     from chain.terminal import Terminal
 
 log = logging.getLogger(__name__)
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, as from a scheduler. It unwinds as Ctrl-C does."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -43,13 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     _prefer_installed_packages()
     tune_allocator()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A post must not crash a terminal that cannot show it.
-    usual = signal.signal(signal.SIGTERM, _terminate)
-    try:
+    with stopping_on(signal.SIGTERM):
         return _reported(verb, rest)
-    finally:
-        signal.signal(signal.SIGTERM, usual)
 
 
 def _reported(verb: str, arguments: list[str]) -> int:
@@ -61,8 +49,7 @@ def _reported(verb: str, arguments: list[str]) -> int:
     if verb == "run":
         start = [wrapper] if (wrapper := os.environ.get("DRIFTCHAIN_COMMAND")) else ["python", "-m", "chain.run"]
     again = shlex.join(start + arguments)
-    with Terminal() as terminal, warnings.catch_warnings():
-        warnings.showwarning = lambda message, *where, **more: log.warning(f"Note: {message}")
+    with Terminal() as terminal:
         try:
             VERBS[verb][0](arguments, terminal)
         except (ChainError, MetricsError) as error:
@@ -72,21 +59,24 @@ def _reported(verb: str, arguments: list[str]) -> int:
             log.error(f"Error: {error}. Finished generations are kept. Once that is mended, resume with:\n  {again}")
             return 1
         except KeyboardInterrupt as stop:
-            log.error(f"Stopped. Finished generations are kept. To resume, repeat the command:\n  {again}")
-            return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+            resume = f" To resume, repeat the command:\n  {again}" * (verb != "job")
+            log.error(f"Stopped. Finished generations are kept.{resume}")
+            return 128 + (stop.number if isinstance(stop, Stopped) else signal.SIGINT)
     return 0
 
 
 def _run(arguments: list[str], terminal: "Terminal") -> None:
     from chain import compose
 
+    if many := {"-m", "--multirun"} & set(arguments):
+        return _sweep([argument for argument in arguments if argument not in many], terminal)
     if "--cfg" in arguments:
         from omegaconf import OmegaConf
 
         config = compose.load([argument for argument in arguments if argument != "--cfg"], _has_gpu)
         print(OmegaConf.to_yaml(config.as_dict()), end="")
         return
-    config = compose.load(arguments, _has_gpu, _require_posts)
+    config = compose.load(arguments, _has_gpu, require_posts)
 
     from chain.display import Display
     from chain.launch import launch
@@ -104,8 +94,16 @@ def _run(arguments: list[str], terminal: "Terminal") -> None:
 
 def _score(arguments: list[str], terminal: "Terminal") -> None:
     from chain.score.request import parse
+    from chain.sweep import site
 
+    where, dry_run, arguments = site.split(arguments)
     request = parse(arguments)
+    if where.launcher == "slurm":
+        from chain.cluster.scoring import score_later
+
+        return score_later(request, arguments, where, dry_run)
+    if dry_run:
+        raise ChainError("A dry run of score writes a job's script. Add site=slurm, or drop it.")
     progress = partial(terminal.bar, "stage")
     if request.is_file:
         require_corpus(request.config.dataset.path)
@@ -121,21 +119,50 @@ def _score(arguments: list[str], terminal: "Terminal") -> None:
         _plot(run)
     if outcome.problems:
         raise ChainError("\n".join([*outcome.problems[:5], "All other scores are kept. Repeat the command to go on."]))
+    if request.config.wandb.mode != "disabled":
+        _log(arguments, terminal)
+    log.info("\nEvery score that was asked for is stored.")
+
+
+def _sweep(arguments: list[str], terminal: "Terminal") -> None:
+    from chain.sweep.command import sweep
+
+    sweep(arguments, _has_gpu, terminal)
+
+
+def _status(arguments: list[str], terminal: "Terminal") -> None:
+    from chain.status.command import status
+
+    status(arguments)
+
+
+def _log(arguments: list[str], terminal: "Terminal") -> None:
+    from chain.score.request import parse
+    from chain.tracking.command import log_runs
+
+    log_runs(parse([argument for argument in arguments if argument != "--dashboard"]), "--dashboard" in arguments)
+
+
+def _job(arguments: list[str], terminal: "Terminal") -> None:
+    from chain.cluster import job, judge
+    from chain.sweep.manifest import Script
+
+    folder, *server = arguments or ["."]
+    script = Script.read(Path(folder))
+    if script.score is None:
+        return job.run_chains(script)
+    with job.resuming(script, list(script.out.iterdir())), judge.served(server) as more:
+        _score([*script.score, *more], terminal)
 
 
 def _corpus(arguments: list[str], terminal: "Terminal") -> None:
     from chain import compose
 
-    config = compose.load(list(map(path_as_setting, arguments)), _has_gpu, _require_posts)
+    config = compose.load(list(map(path_as_setting, arguments)), _has_gpu, require_posts)
 
     from chain.survey import survey
 
     survey(config, partial(terminal.bar, "stage"))
-
-
-def _require_posts(config: "Config") -> None:
-    for dataset in config.dataset.domains.values() or [config.dataset]:
-        require_corpus(dataset.path)
 
 
 def _plot(run: "Run") -> bool:
@@ -148,17 +175,21 @@ def _plot(run: "Run") -> bool:
     return plotted
 
 
-VERBS = {"run": (_run, texts.RUN), "corpus": (_corpus, texts.CORPUS), "score": (_score, texts.SCORE)}
+VERBS = {
+    "run": (_run, texts.RUN),
+    "corpus": (_corpus, texts.CORPUS),
+    "sweep": (_sweep, texts.SWEEP),
+    "status": (_status, texts.STATUS),
+    "score": (_score, texts.SCORE),
+    "log": (_log, texts.LOG),
+    "job": (_job, texts.JOB),
+}
 
 
 def _has_gpu() -> bool:
     import torch
 
     return torch.cuda.is_available()
-
-
-def _terminate(number: int, frame: FrameType | None) -> None:
-    raise Terminated
 
 
 def _prefer_installed_packages() -> None:

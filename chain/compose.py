@@ -16,7 +16,11 @@ COLUMNS = ("run", "dataset", "generation", "post", "text", "political_share", "e
 def load(
     arguments: Sequence[str], has_gpu: Callable[[], bool], check: Callable[[Config], None] = lambda config: None
 ) -> Config:
-    """Return the config of a chain. `has_gpu` is slow, so it is asked only once the arguments have passed `check`."""
+    return chain(settings(arguments), has_gpu, check)
+
+
+def chain(given: Settings, has_gpu: Callable[[], bool], check: Callable[[Config], None]) -> Config:
+    """Return the config of a chain. `has_gpu` is slow, so it is asked only once the settings have passed `check`."""
 
     def check_chain(config: Config) -> None:
         refuse_file_keys(config)
@@ -27,7 +31,7 @@ def load(
                 )
         check(config)
 
-    return resolve(settings(arguments), has_gpu, check_chain)
+    return resolve(given, has_gpu, check_chain)
 
 
 def settings(arguments: Sequence[str]) -> Settings:

@@ -8,6 +8,10 @@ class ChainError(Exception):
     """A mistake or a fault that the user can act on. The message names the cause and the fix."""
 
 
+class Busy(ChainError):
+    """Another process has the run."""
+
+
 def suggest(word: str, choices: Iterable[str], otherwise: str | None = None) -> str:
     """Return a sentence naming the choice nearest to `word`; failing that `otherwise`, or all the choices."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -7,7 +7,10 @@ Driftchain studies model collapse: what happens when models train on what earlie
 
   run     run one chain, or resume it
   corpus  read, clean and profile a dataset
+  sweep   run many chains, here or through SLURM
+  status  show which chains are done, running, waiting or failed
   score   add metrics to stored chains, or score a file of posts
+  log     send stored chains to wandb
 
 example: python -m chain run ratio=1
 `python -m chain VERB --help` says more."""
@@ -27,6 +30,7 @@ Run one chain. Repeat the command to resume it; raise `generations` to extend it
   metrics=[A,B]      such as [lexical_diversity,length]
   out=runs           the folder that holds runs
   --cfg              print every key's value, and stop
+  -m                 run a chain for each of several values, as the verb sweep does
 
 example: python -m chain.run +ratio=0.75 dataset=100M_tweets
 docs/configuration.md describes all keys."""
@@ -49,6 +53,48 @@ generations the posts can feed at each ratio, and their profile by the metrics.
 example: python -m chain corpus dataset.path=posts.csv
 docs/data.md and docs/files.md say more."""
 
+SWEEP = """\
+usage: python -m chain sweep [key=values ...] [--dry-run]
+
+Run a chain for every combination of values. Repeat the command to finish whatever is left.
+
+  ratio=0.25,1       any key of `run`, with one value or several
+  seed=range(5)      Hydra's sweep syntax
+  study=NAME         a named grid, such as ratios or paper_corpora, or a YAML file
+  site=local         or slurm, or a YAML file with your cluster's settings
+  site.KEY=VALUE     such as site.partition=gpu or site.share=4
+  --dry-run          check, fetch and estimate, and write SLURM's scripts; run nothing
+
+example: python -m chain sweep ratio=0.25,1 seed=0,1 site=slurm
+docs/cluster.md says more."""
+
+STATUS = """\
+usage: python -m chain status [out=runs] [--json]
+
+Show which chains are done, running, waiting, stopped, failed or dead, the time left,
+and each failure's cause and log.
+
+example: python -m chain status out=runs"""
+
+LOG = """\
+usage: python -m chain log wandb.mode=online [key=value ...] [--dashboard]
+
+Send stored chains to Weights & Biases. What a run there already has is not sent again.
+
+  out=runs           a folder of runs, or one run; keys such as ratio=1 pick some
+  wandb.mode=online  or offline
+  wandb.project=NAME
+  wandb.entity=NAME
+  --dashboard        also make a workspace with each metric by generation, grouped by ratio
+
+example: python -m chain log out=runs wandb.mode=online --dashboard
+docs/wandb.md says more."""
+
+JOB = """\
+usage: python -m chain job FOLDER
+
+What the scripts of `sweep` and `score` run inside a SLURM job. Submit FOLDER/job.sbatch in its place."""
+
 SCORE = """\
 usage: python -m chain score [key=value ...]
 
@@ -63,6 +109,7 @@ Score the chains under `out` without training, or a file of posts. Repeat the co
   lean.fit_on=FILE            posts with `text` and `party`, to fit political_lean on
   score.sample=null           posts given to a costly instrument; null is all
   score.generations=[0,-1]    only the first and the last
+  site=slurm                  score in a job, once the chains' own jobs have ended
 
 example: python -m chain score out=runs metrics=[vendi,positivity]
 docs/scoring.md says more, and docs/metrics.md lists the metrics."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -30,21 +31,43 @@ def run_hash(identity: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
 
 
-def locate(out: Path, identity: dict[str, Any], corpus: Corpus) -> Path:
-    """Return the run's folder in `out`, whether or not it exists yet."""
-    digest = run_hash(identity)
-    # By hash alone, since the corpus's file may have been renamed. A copy with another ending is left alone.
-    if found := [run for run in Run.under(out, part=digest) if run.folder.name.endswith(f"-{digest}")]:
-        return found[0].folder
-    stem = f"-r{identity['ratio']:g}-s{identity['seed']}-"
-    for other in Run.under(out, part=stem):
-        same_but_for_posts = {**other.info["identity"], "corpus": corpus.digest} == identity
-        if same_but_for_posts and _only_set(other.info["corpus"]["origin"]) == _only_set(corpus.origin):
+class Locator:
+    """Finds the folders of chains in `out`, which it lists once."""
+
+    def __init__(self, out: Path) -> None:
+        self._out = out
+        self._by_hash: dict[str, Path] = {}
+        self._by_stem: dict[str, list[Path]] = {}
+        self._started_on: dict[str, dict[str, Path]] = {}
+        for folder in sorted(out.iterdir()) if out.is_dir() else []:
+            if folder.name[0] != "." and (folder / "run.json").is_file():
+                self._by_hash.setdefault(
+                    folder.name.rpartition("-")[2], folder
+                )  # A copy with another ending is not it.
+                for stem in re.findall(r"-r[\d.e-]+-s\d+-", folder.name)[-1:]:
+                    self._by_stem.setdefault(stem, []).append(folder)
+
+    def find(self, identity: dict[str, Any], corpus: Corpus) -> Path:
+        """Return the run's folder, whether or not it exists yet."""
+        digest = run_hash(identity)
+        if digest in self._by_hash:  # By hash alone, since the corpus's file may have been renamed.
+            return self._by_hash[digest]
+        stem = f"-r{identity['ratio']:g}-s{identity['seed']}-"
+        if stem not in self._started_on:
+            runs = map(Run, self._by_stem.get(stem, []))
+            self._started_on[stem] = {
+                _but_posts(r.info["identity"], r.info["corpus"]["origin"]): r.folder for r in runs
+            }
+        if other := self._started_on[stem].get(_but_posts(identity, corpus.origin)):
             raise ChainError(
-                f"{corpus.origin['source']} has changed since {other.folder} was started on it. "
+                f"{corpus.origin['source']} has changed since {other} was started on it. "
                 "Restore the earlier posts to resume that run, or set another out= to start a new one."
             )
-    return out / f"{safe_name(corpus.name)}{stem}{digest}"
+        return self._out / f"{safe_name(corpus.name)}{stem}{digest}"
+
+
+def _but_posts(identity: dict[str, Any], origin: dict[str, Any]) -> str:
+    return run_hash({**identity, "corpus": _only_set(origin)})
 
 
 def _only_set(values: dict[str, Any]) -> dict[str, Any]:

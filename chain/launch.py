@@ -7,21 +7,23 @@ from contextlib import ExitStack
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from chain import identity, tracking
+from chain import identity
+from chain.attempt import Goal, Pace, attempting
 from chain.config import HELD_OUT_LOSS, Config
 from chain.corpus.prepare import Corpus, prepare
 from chain.display import Display
 from chain.errors import ChainError
 from chain.loop import run_chain
 from chain.paths import writable
-from chain.pool import Pool, Sizes
+from chain.pool import Pool, Sizes, check_size
 from chain.score import band, recipes
 from chain.score.gauge import Gauge
 from chain.score.scorer import Scorer
 from chain.step import Step, held_out_losses
 from chain.store import Run
+from chain.tracking.tracker import trackers
 from metrics.hub import Checkpoint, fetch
 
 if TYPE_CHECKING:
@@ -32,18 +34,25 @@ log = logging.getLogger(__name__)
 PACKAGES = ("driftchain", "torch", "transformers", "peft", "sentence-transformers", "detoxify", "numpy")
 
 
-def launch(config: Config, display: Display) -> tuple[Run, dict[str, str]]:
-    """Start, resume or extend the chain that `config` describes. Also return why a metric has gaps, if any has."""
+def launch(
+    config: Config, display: Display, shelf: dict[Any, Any] | None = None, planned: Path | None = None
+) -> tuple[Run, dict[str, str]]:
+    """Start, resume or extend the chain that `config` describes. Also return why a metric has gaps, if any has.
+
+    A sweep keeps base models on `shelf` between chains, and has `planned` each one's folder.
+    """
     out = writable(config.out)
     corpus = prepare(config.dataset, display.progress, partial(band.rater, config))
     sizes = Sizes.of(config)
-    _check_size(corpus, sizes, config)
+    check_size(corpus, config)
     pool = Pool({domain: part.texts for domain, part in corpus.parts.items()}, sizes, config.seed)
     display.corpus(corpus, sizes)
 
     checkpoints = [fetch(name) for name in config.model.names]
     key = identity.identity(config, [checkpoint.identity for checkpoint in checkpoints], corpus.digest)
-    folder = identity.locate(out, key, corpus)
+    folder = planned or identity.Locator(out).find(key, corpus)
+    if not folder.name.endswith(identity.run_hash(key)):
+        raise ChainError("The corpus or a model has changed since the sweep was planned. Repeat the sweep's command.")
     with ExitStack() as locked:
         stored = None
         if folder.exists():
@@ -51,12 +60,13 @@ def launch(config: Config, display: Display) -> tuple[Run, dict[str, str]]:
             stored = Run(folder)  # As the lock's last holder left it.
             # Stay on the weights that the chain began with, even if the hub has newer ones.
             checkpoints = [_pinned(checkpoint, stored) for checkpoint in checkpoints]
-        learner, scorer, device = _load(config, display, checkpoints, corpus, stored)
+        learner, scorer, device = _load(config, display, checkpoints, corpus, stored, shelf)
         if not stored:
             locked.enter_context(_create(folder, config, key, corpus, pool, checkpoints).lock())
         run = Run(folder)
         done = run.committed()
         _record(run, config, corpus, scorer, done)
+        attempt = locked.enter_context(attempting(run.attempt_path, Goal.of(config.as_dict())))
         display.start(run, done, device)
         held_out_loss = HELD_OUT_LOSS in config.metrics
         if held_out_loss and HELD_OUT_LOSS not in run.info["base_model"]:
@@ -64,15 +74,21 @@ def launch(config: Config, display: Display) -> tuple[Run, dict[str, str]]:
         if held_out_loss and any(HELD_OUT_LOSS not in run.meta(t) for t in range(done)):
             log.warning(f"{HELD_OUT_LOSS} needs the trained model, so generations stored without it stay without it.")
         step = Step(pool, learner, config.seed, held_out_loss, config.save_adapters)
-        with tracking.trackers(config, run) as trackers:
-            run_chain(run, step, scorer, [display, *trackers], config.generations)
-        if scorer.outages:
-            scorer.fill_gaps(run)
+        with trackers(config.wandb, run) as remote:
+            run_chain(run, step, scorer, [display, Pace(attempt, done), *remote], config.generations)
+            if scorer.outages:
+                scorer.fill_gaps(run)
+        attempt.gaps = scorer.outages
     return run, scorer.outages
 
 
 def _load(
-    config: Config, display: Display, checkpoints: Sequence[Checkpoint], corpus: Corpus, stored: Run | None
+    config: Config,
+    display: Display,
+    checkpoints: Sequence[Checkpoint],
+    corpus: Corpus,
+    stored: Run | None,
+    shelf: dict[Any, Any] | None,
 ) -> tuple["LoraLearner", Scorer, str]:
     """Load all that the chain will need, so that nothing can fail to load after the run has been changed."""
     # These take seconds to import, which a mistake in the data or the model's name need not wait for.
@@ -80,12 +96,14 @@ def _load(
     from metrics.models import pick_device
 
     device = pick_device(config.device)
+    if config.scale == "paper" and device == "cpu" and config.device == "auto":
+        log.warning("Note: PyTorch sees no GPU, so this chain runs at paper scale on the CPU.")
     anchors = stored.anchors() if stored else corpus.anchors()
     chosen = recipes.choose([metric for metric in config.metrics if metric != HELD_OUT_LOSS], config.as_dict())
     gauges = [Gauge(*pair, config.eval_size, anchors, device, config.score.cache) for pair in chosen.items()]
     scorer = Scorer(gauges, config.generations, display.progress)
     display.instruments(gauges)
-    learner = LoraLearner(checkpoints, config, device, display.progress)
+    learner = LoraLearner(checkpoints, config, device, display.progress, shelf)
     earlier = [stored.meta(t) for t in range(stored.committed())] if stored else []
     trains = len(earlier) < config.generations
     for base in learner.load() if trains else []:
@@ -95,24 +113,6 @@ def _load(
     if trains or not scorer.instruments().items() <= proven.items():
         scorer.load(proven)
     return learner, scorer, device
-
-
-def _check_size(corpus: Corpus, sizes: Sizes, config: Config) -> None:
-    has, needs = corpus.usable, sizes.humans_needed(config.generations)
-    if has >= needs:
-        return
-    fix = "Lower train_size, eval_size or generations, raise ratio, or bring more posts."
-    if corpus.domains:
-        smallest = min(corpus.domains, key=lambda name: len(corpus.domains[name].texts))
-        fix = f"Its domains have equal shares, and {smallest} has {len(corpus.domains[smallest].texts):,} posts. {fix}"
-    elif has == config.dataset.max_posts:
-        fix = "Raise dataset.max_posts, which caps the corpus."
-    elif corpus.dropped:
-        fix = f"Cleaning dropped {corpus.account()}. {fix}"
-    raise ChainError(
-        f"The corpus {corpus.name} has {has:,} usable posts, and this chain needs {needs:,} ({sizes.eval:,} held out, "
-        f"{sizes.train:,} for generation 0, and {sizes.human:,} in each of {config.generations} generations).\n{fix}"
-    )
 
 
 def _pinned(checkpoint: Checkpoint, run: Run) -> Checkpoint:

@@ -4,8 +4,12 @@ import os
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from chain.errors import ChainError, no_such_corpus
+
+if TYPE_CHECKING:
+    from chain.config import Config
 
 
 def require_corpus(path: str | None) -> None:
@@ -15,6 +19,11 @@ def require_corpus(path: str | None) -> None:
             raise no_such_corpus(expanded)
 
 
+def require_posts(config: "Config") -> None:
+    for dataset in config.dataset.domains.values() or [config.dataset]:
+        require_corpus(dataset.path)
+
+
 def path_as_setting(argument: str) -> str:
     """Take a bare path for what it is: runs, or posts."""
     path = Path(argument)
@@ -22,7 +31,9 @@ def path_as_setting(argument: str) -> str:
         return argument
     if not path.exists():
         raise ChainError(f"There is no file or folder {path}. Give posts, a folder of runs, or settings as key=value.")
-    holds_runs = path.is_dir() and any([*path.glob("run.json"), *path.glob("*/run.json")])
+    holds_runs = path.is_dir() and any(
+        [*path.glob("run.json"), *path.glob("*/run.json"), *path.glob("sweeps/*/manifest.json")]
+    )
     return f"{'out' if holds_runs else 'dataset.path'}={argument}"
 
 

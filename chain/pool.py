@@ -8,6 +8,7 @@ from typing import Self
 
 from chain import seeds
 from chain.config import Config
+from chain.corpus.prepare import Corpus
 from chain.errors import ChainError
 from chain.protocols import Domain
 from chain.store import HELD_OUT, Post
@@ -38,6 +39,25 @@ class Sizes:
         """Return how many generations this many human posts are enough for."""
         spare = posts - self.humans_needed(0)
         return 0 if spare < 0 else spare // self.human if self.human else math.inf
+
+
+def check_size(corpus: Corpus, config: Config) -> None:
+    sizes = Sizes.of(config)
+    has, needs = corpus.usable, sizes.humans_needed(config.generations)
+    if has >= needs:
+        return
+    fix = "Lower train_size, eval_size or generations, raise ratio, or bring more posts."
+    if corpus.domains:
+        smallest = min(corpus.domains, key=lambda name: len(corpus.domains[name].texts))
+        fix = f"Its domains have equal shares, and {smallest} has {len(corpus.domains[smallest].texts):,} posts. {fix}"
+    elif has == config.dataset.max_posts:
+        fix = "Raise dataset.max_posts, which caps the corpus."
+    elif corpus.dropped:
+        fix = f"Cleaning dropped {corpus.account()}. {fix}"
+    raise ChainError(
+        f"The corpus {corpus.name} has {has:,} usable posts, and this chain needs {needs:,} ({sizes.eval:,} held out, "
+        f"{sizes.train:,} for generation 0, and {sizes.human:,} in each of {config.generations} generations).\n{fix}"
+    )
 
 
 class Pool:

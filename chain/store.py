@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from chain import atomic
-from chain.errors import ChainError
+from chain.errors import Busy, ChainError
 
 __all__ = ["FORMAT", "HELD_OUT", "ChainError", "Generation", "Post", "Run", "StoredScore"]
 
@@ -143,6 +143,10 @@ class Run:
         return self.folder / "run.log"
 
     @property
+    def attempt_path(self) -> Path:
+        return self.folder / "attempt.json"
+
+    @property
     def plot_path(self) -> Path:
         return self.folder / "metrics.png"
 
@@ -153,7 +157,7 @@ class Run:
         try:
             lock.acquire()
         except Timeout:
-            raise ChainError(f"Another process is running {self.folder}. Wait for it, or stop it first.") from None
+            raise Busy(f"Another process is running {self.folder}. Wait for it, or stop it first.") from None
         except OSError as error:
             if error.errno not in NO_LOCKS:
                 raise

@@ -1,9 +1,11 @@
 """Where messages go: the screen, with progress bars only on a terminal, and a log file of plain lines."""
 
+import io
 import logging
 import os
 import sys
 import unicodedata
+import warnings
 from pathlib import Path
 from typing import Self
 
@@ -22,7 +24,7 @@ def excerpt(post: str) -> str:
 
 
 class Terminal(logging.Handler):
-    """Takes the `chain` loggers' messages for as long as it is entered."""
+    """Takes the `chain` loggers' messages, and warnings, for as long as it is entered."""
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
@@ -47,14 +49,19 @@ class Terminal(logging.Handler):
 
     def __enter__(self) -> Self:
         _quieten_libraries(self.interactive)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # A post must not crash a terminal that cannot show it.
         logger = logging.getLogger("chain")
         logger.setLevel(logging.INFO)
         logger.addHandler(self)
+        self._showwarning = warnings.showwarning
+        warnings.showwarning = lambda message, *where, **more: logger.warning(f"Note: {message}")
         return self
 
     def __exit__(self, *error: object) -> None:
         self.clear_bars()
         logging.getLogger("chain").removeHandler(self)
+        warnings.showwarning = self._showwarning
 
     def emit(self, record: logging.LogRecord) -> None:
         line = printable(record.getMessage())

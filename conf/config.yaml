@@ -90,3 +90,4 @@ wandb:
   mode: disabled
   project: driftchain
   entity: null
+  group: null

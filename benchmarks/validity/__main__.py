@@ -37,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("check", choices=CHECKS)
     parser.add_argument("files", nargs="+", type=Path, help="CSV, JSON Lines or parquet, with a `text` column")
-    parser.add_argument("--half", choices=("choose", "report"), default="report")
+    parser.add_argument("--half", choices=("choose", "report", "both"), default="report")
     parser.add_argument("--limit", type=int, help="cases to take from the half, at random")
     parser.add_argument("--metrics", nargs="+", default=[], help="for intervals and cost; default: all that apply")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="options of metrics.score_each")
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* is NaN")  # Each row says how many cases it rests on.
             for path in given.files:
-                print(f"\n{given.check}, {path.name}, the half to {given.half}", *given.set)
+                print(f"\n{given.check}, {path.name}, half: {given.half}", *given.set)
                 for cells in CHECKS[given.check](Study(path, given.half, given.limit, given.metrics, options)):
                     print(f"| {' | '.join(cells)} |", flush=True)
     except (ChainError, MetricsError) as error:

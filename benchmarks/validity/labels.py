@@ -26,7 +26,7 @@ def lean(study: Study) -> Rows:
     with tempfile.TemporaryDirectory() as folder:
         more = {}
         if study.options.get("instrument") == "fitted" and "fit_on" not in study.options:
-            known = every["quarter"].isin([0, 2] if study.half == "report" else [0])
+            known = every["quarter"].isin([0] if study.half == "choose" else [0, 2])
             more["fit_on"] = Path(folder) / "known.parquet"
             every[known][["text", "party"]].to_parquet(more["fit_on"])
             cases = cases.drop(every[known].index, errors="ignore")

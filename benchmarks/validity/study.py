@@ -46,7 +46,7 @@ class Study:
         return self.table.assign(group=keys, quarter=quarters).sample(frac=1, random_state=0)
 
     def own(self, cases: pd.DataFrame) -> pd.DataFrame:
-        return cases[cases["quarter"] % 2 == (self.half == "report")]
+        return cases if self.half == "both" else cases[cases["quarter"] % 2 == (self.half == "report")]
 
     def posts(self, least_words: int = 1) -> list[str]:
         """Return the half's posts, cleaned as a chain's are."""

@@ -10,7 +10,7 @@ from chain.config.fields import Section, Share, Text, listed
 from chain.config.scoring import Instrument, Lean, Scoring
 from metrics.options import Judging
 
-__all__ = ["HELD_OUT_LOSS", "Config", "Dataset", "Instrument", "Lora", "Sampling", "Train"]
+__all__ = ["HELD_OUT_LOSS", "Config", "Dataset", "Instrument", "Lora", "Sampling", "Train", "Wandb"]
 
 HELD_OUT_LOSS = "bits_per_byte"  # Listed with the metrics, but measured on the model rather than on its posts.
 
@@ -45,6 +45,7 @@ class Wandb(Section):
     mode: Literal["disabled", "offline", "online"]
     project: Text
     entity: Text | None
+    group: Text | None = None
 
 
 class Config(Section):

@@ -12,7 +12,7 @@ from metrics import registry
 
 GROUPS = ("scale", "dataset", "model")
 # Hydra's grammar refuses commas, brackets and accents, and expands ${...}. Text under these is the user's own.
-LITERAL = ("out", "dataset", "model", "instruments", "judge", "lean", "score")
+LITERAL = ("out", "dataset", "model", "instruments", "judge", "lean", "score", "wandb")
 
 
 def _fields(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -44,6 +44,8 @@ def checked(key: str, own_metrics: Collection[str]) -> str:
         return f"{section}.{metric}.{option or 'name'}"
     if section == "judge" and ("key" in metric or metric == "token"):
         raise ChainError(f"Settings are stored, so there is no {key}. Put the key in the variable OPENAI_API_KEY.")
+    if section in ("site", "study", "dry_run"):
+        raise ChainError(f"{key} is for many chains. Use `python -m chain sweep`, or add -m.")
     shorthands = [f"instruments.{metric}" for metric in registry.INSTRUMENTS]
     options = [f"{prefix}.{option}" for prefix in shorthands for option in INSTRUMENT_KEYS]
     hint = suggest(key, [*KEYS, *GROUPS, *shorthands, *options], "docs/configuration.md lists the keys.")
@@ -61,10 +63,14 @@ def is_literal(key: str) -> bool:
     return key.partition(".")[0] in LITERAL and str in _types(_annotation(key))
 
 
+def is_list(key: str) -> bool:
+    return list in _types(_annotation(in_domain(key)[1] if key.startswith(DOMAINS) else key))
+
+
 def literal(key: str, value: str) -> str | list[str] | None:
     if value == "null":
         return None
-    if list not in _types(_annotation(key)):
+    if not is_list(key):
         return _unquote(value)
     inner = value[1:-1] if value.startswith("[") and value.endswith("]") else value
     return [_unquote(name.strip()) for name in inner.split(",") if name.strip()]

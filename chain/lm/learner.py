@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 class Base:
     """A loaded base model, with the loops that suit its architecture."""
 
-    def __init__(self, checkpoint: Checkpoint, config: Config, device: torch.device) -> None:
+    def __init__(self, checkpoint: Checkpoint, config: Config, network: hf.Network, tokenizer: Any) -> None:
         self.checkpoint = checkpoint
-        self.network, tokenizer = hf.load(checkpoint.name, checkpoint.folder, config.dtype, device)
+        self.network = network
         self.dtype = str(self.network.model.dtype).removeprefix("torch.")
         instructions = config.dataset.instructions
         self.encoders = {domain: Encoder(tokenizer, instruction) for domain, instruction in instructions.items()}
@@ -142,19 +142,31 @@ class LoraLearner:
     """Keeps its base models in memory for the whole chain, and only the one in use on the GPU."""
 
     def __init__(
-        self, checkpoints: Sequence[Checkpoint], config: Config, device: str, progress: Progress = no_progress
+        self,
+        checkpoints: Sequence[Checkpoint],
+        config: Config,
+        device: str,
+        progress: Progress = no_progress,
+        shelf: dict[Any, Any] | None = None,
     ) -> None:
+        """`shelf` holds the models of the last chain in this process. Those that this one does not use are freed."""
         self._config = config
         self._device = torch.device(device)
         self._progress = progress
         self._checkpoints = checkpoints
         self._bases: list[Base] = []
+        self._shelf = {} if shelf is None else shelf
 
     def load(self) -> list[Base]:
         """Load every base model, if that has not been done."""
+        wanted = {checkpoint: (checkpoint, self._config.dtype, self._device) for checkpoint in self._checkpoints}
+        for key in self._shelf.keys() - wanted.values():
+            del self._shelf[key]
         for checkpoint in self._checkpoints[len(self._bases) :]:
             self._progress("loading models", len(self._bases), len(self._checkpoints))
-            self._bases.append(Base(checkpoint, self._config, self._device))
+            if (key := wanted[checkpoint]) not in self._shelf:
+                self._shelf[key] = hf.load(checkpoint.name, checkpoint.folder, self._config.dtype, self._device)
+            self._bases.append(Base(checkpoint, self._config, *self._shelf[key]))
         return self._bases
 
     @_enough_memory()
@@ -191,7 +203,7 @@ class LoraLearner:
 
     def _activate(self, base: Base) -> Base:
         for other in self._bases:
-            if other is not base:
+            if other.network is not base.network:
                 other.network.model.to("cpu")
         base.network.model.to(self._device)
         return base

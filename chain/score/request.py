@@ -1,15 +1,20 @@
-"""What the arguments of `score` ask for."""
+"""What the arguments of `score` or `log` ask for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from chain import compose
 from chain.config import Config
 from chain.config.tree import plant, value_at
+from chain.errors import ChainError
 from chain.paths import path_as_setting
 
-HOW = ("metrics", "instruments", "judge", "lean", "score", "device", "out")  # Every other key selects runs.
+if TYPE_CHECKING:
+    from chain.store import Run
+
+HOW = ("metrics", "instruments", "judge", "lean", "score", "device", "out", "wandb")  # Every other key selects runs.
 OF_A_FILE = {"dataset.path", "dataset.text_column", "dataset.encoding", "eval_size", "seed", "scale"}
 PRESET_KEYS = {"dataset": "dataset.name", "model": "model.names"}
 
@@ -29,6 +34,16 @@ class Request:
     def metrics(self) -> list[str] | None:
         """Return the metrics that are listed, or else those that are given an instrument."""
         return list(dict.fromkeys(self.given.get("metrics") or self.given.get("instruments", []))) or None
+
+    def runs(self) -> list["Run"]:
+        from chain.store import Run
+
+        runs, filters = Run.find(Path(self.config.out).expanduser()), self.filters.items()
+        chosen = [run for run in runs if all(value_at(run.info["config"], key) == value for key, value in filters)]
+        if not chosen:
+            wanted = " ".join(f"{key}={value}" for key, value in filters)
+            raise ChainError(f"None of the {len(runs):,} runs in {self.config.out} has {wanted}. Drop or change some.")
+        return chosen
 
 
 def parse(arguments: Sequence[str]) -> Request:

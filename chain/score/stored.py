@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from chain.attempt import Attempt
 from chain.config import HELD_OUT_LOSS
-from chain.config.tree import value_at
 from chain.errors import ChainError
 from chain.protocols import Progress
 from chain.score import recipes
@@ -32,7 +32,7 @@ class Outcome:
 
 
 def score_runs(request: Request, progress: Progress) -> Outcome:
-    runs = _selected(request)
+    runs = request.runs()
     log.info(f"Scoring {len(runs):,} run{'s' * (len(runs) > 1)} in {request.config.out}")
     jobs = _plan(runs, request)
     changed: dict[Path, Run] = {}
@@ -49,16 +49,6 @@ def score_runs(request: Request, progress: Progress) -> Outcome:
         except MetricsError as error:
             problems[f"{gauge.metric} is unfinished. {error}"] = None
     return Outcome(list(changed.values()), list(problems))
-
-
-def _selected(request: Request) -> list[Run]:
-    runs = Run.find(Path(request.config.out).expanduser())
-    filters = request.filters.items()
-    chosen = [run for run in runs if all(value_at(run.info["config"], key) == value for key, value in filters)]
-    if not chosen:
-        wanted = " ".join(f"{key}={value}" for key, value in filters)
-        raise ChainError(f"None of the {len(runs):,} runs in {request.config.out} has {wanted}. Drop or change some.")
-    return chosen
 
 
 def _plan(runs: list[Run], request: Request) -> dict[Gauge, list[Run]]:
@@ -123,6 +113,8 @@ def _score(folder: Path, gauge: Gauge, progress: Progress) -> bool:
             scorer.fill(run, generation)
             for outage in scorer.outages.values():
                 raise Unavailable(outage)
+        if (attempt := Attempt.read(run.attempt_path)) and attempt.gaps.pop(gauge.metric, None):
+            attempt.save()
         log.info(f"  {run.name}  {_summary(run, gauge.metric)}")
         return is_new or bool(lacking)
 

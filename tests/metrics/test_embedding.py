@@ -56,7 +56,9 @@ def test_gaussian_aic_is_that_of_a_gaussian_on_umap():
 
     posts = made_up_posts(40)
     unit = registry.build("gaussian_aic", None, {}).embed(posts)
-    points = umap.UMAP(compatibility_layout=True, metric="cosine", n_neighbors=5, min_dist=0.01, random_state=0, n_jobs=1).fit_transform(unit)
+    points = umap.UMAP(
+        compatibility_layout=True, metric="cosine", n_neighbors=5, min_dist=0.01, random_state=0, n_jobs=1
+    ).fit_transform(unit)
     expected = GaussianMixture(1).fit(points.astype(float)).aic(points)
     assert metrics.score(posts, "gaussian_aic") == {"gaussian_aic": pytest.approx(expected, abs=0.01)}
 

@@ -1,0 +1,33 @@
+"""`score` with `site=slurm`: check and fetch here, and score in a job of its own."""
+
+from pathlib import Path
+
+from chain.cluster import slurm, submit
+from chain.errors import ChainError
+from chain.score import recipes
+from chain.score.gauge import Gauge
+from chain.score.request import Request
+from chain.sweep.manifest import sweeps_in
+from chain.sweep.site import Site
+from metrics.hub import CHAT_TEMPLATE, fetch
+
+
+def score_later(request: Request, arguments: list[str], site: Site, dry_run: bool) -> None:
+    config, out = request.config, Path(request.config.out).expanduser()
+    if request.is_file or (out / "run.json").exists():
+        raise ChainError(
+            "site=slurm scores a folder of runs. Set out= to one, and pick chains with keys such as ratio."
+        )
+    if not sweeps_in(out).exists() and not any(out.glob("*/run.json")):
+        raise ChainError(f"There are no runs or sweeps in {out}. Give the folder that `out` named.")
+    if site.vllm and (config.judge.url or not config.judge.model):
+        raise ChainError("site.vllm serves the judge itself. Set judge.model to a hub id or folder, and no judge.url.")
+    if not dry_run:
+        slurm.require()
+    # The chains may not have begun, so only what the command names can be fetched. Their own instruments have been.
+    for metric, recipe in recipes.choose(request.metrics or [], request.given).items():
+        if not (site.vllm and recipe.instrument == "judge"):
+            Gauge(metric, recipe, config.eval_size, {}, "cpu", cache=False).instrument.fetch()
+    name = None if config.judge.url else config.judge.model
+    folder = fetch(name, also=[CHAT_TEMPLATE]).folder.absolute() if name else None
+    submit.scoring(out, arguments, folder if site.vllm else None, name, site, dry_run)

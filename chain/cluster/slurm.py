@@ -1,0 +1,76 @@
+"""SLURM's commands. None needs accounting, which many sites lack."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from chain.errors import ChainError
+
+TIMEOUT = 120
+USUAL_MAX_ARRAY = 1001
+
+
+class Task(NamedTuple):
+    job: str  # Such as 812_4.
+    state: str
+    reason: str
+
+
+def is_here() -> bool:
+    return shutil.which("sbatch") is not None
+
+
+def require() -> None:
+    if not is_here():
+        raise ChainError("There is no sbatch here. Run this on a login node, or use --dry-run or site=local.")
+
+
+def queue(names: Iterable[str]) -> dict[tuple[str, int], Task]:
+    """Return the unfinished tasks of the arrays with these names, whoever submitted them, by name and index."""
+    listing = _ask("squeue", "--noheader", "--all", "--array", f"--name={','.join(names)}", "--format=%j|%K|%i|%T|%r")
+    rows = [line.split("|", 4) for line in listing.splitlines()]
+    return {(row[0], int(row[1])): Task(*row[2:]) for row in rows if len(row) == 5 and row[1].isdecimal()}
+
+
+def max_array() -> int:
+    """Return how many tasks an array may have. MaxArraySize caps the index, so every array starts from 0."""
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", _ask("scontrol", "show", "config"))
+    if not (most := min(map(int, limits), default=USUAL_MAX_ARRAY)):
+        raise ChainError("This cluster has job arrays turned off. Run site=local inside a job of your own.")
+    return most
+
+
+def submit(script: Path, after: Sequence[str] = ()) -> str:
+    """Return the job's id. It waits for the jobs in `after` to end in any way: afterok would wait for ever."""
+    waits = [f"--dependency=afterany:{':'.join(after)}"] if after else []
+    return _ask("sbatch", "--parsable", *waits, str(script)).split()[-1].partition(";")[0]
+
+
+def facts(job: str) -> dict[str, str]:
+    pairs = re.findall(r"\b(JobState|PreemptTime)=(\S+)", _ask("scontrol", "show", "job", job))
+    return dict(reversed(pairs))
+
+
+def requeue(job: str) -> None:
+    _ask("scontrol", "requeue", job)
+
+
+def _ask(*command: str) -> str:
+    # A user's SQUEUE_* variables would hide jobs.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    try:
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", env=environment, timeout=TIMEOUT, stdin=subprocess.DEVNULL
+        )
+    except subprocess.TimeoutExpired:
+        raise ChainError(f"{command[0]} gave no answer in {TIMEOUT} s. Check that SLURM is up.") from None
+    except OSError as error:
+        raise ChainError(f"Cannot run {command[0]}: {error.strerror}. Check the PATH.") from error
+    if done.returncode:
+        said = " ".join(re.sub(rf"{command[0]}: (error: )?", "", done.stderr).split()).rstrip(".")
+        raise ChainError(f"{command[0]} failed: {said[:400]}.")
+    return done.stdout

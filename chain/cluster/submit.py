@@ -1,0 +1,86 @@
+"""Turning chains, or their scoring, into SLURM jobs."""
+
+import logging
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock
+
+from chain.cluster import scripts, slurm
+from chain.errors import ChainError
+from chain.sweep.manifest import Manifest, Script, sweeps_in
+from chain.sweep.site import Site
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@contextmanager
+def turn(out: Path) -> Iterator[None]:
+    """Keep two commands from both finding a chain unqueued."""
+    sweeps_in(out).mkdir(exist_ok=True)
+    lock = FileLock(sweeps_in(out) / ".lock", fallback_to_soft=False)
+    with suppress(OSError, NotImplementedError):  # Without locks, a chain that is queued twice still runs once.
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def chains(manifest: Manifest, runs: Sequence[str], site: Site, dry_run: bool) -> None:
+    by_gpus: dict[int, list[str]] = {}
+    for run in runs:
+        config = manifest.chains[run]
+        usual = config["device"].startswith("cuda") or (config["scale"] != "laptop" and config["device"] != "cpu")
+        by_gpus.setdefault(int(usual) if site.gpus is None else site.gpus, []).append(run)
+    most = site.max_array or (slurm.max_array() if runs and slurm.is_here() else slurm.USUAL_MAX_ARRAY)
+    written = []
+    for gpus, own in by_gpus.items():
+        at_once = site.share * max(gpus, 1)
+        for tasks in _parts(_parts(own, site.bundle or at_once), most):
+            draft = Script(manifest.folder / "drift", tasks, site.share)
+            written.append(scripts.write(draft, "sweep.sbatch.j2", site, gpus, at_once * manifest.memory))
+    previous: list[str] = []
+    for script in written:
+        job = _submit(
+            script, previous, dry_run, f"{sum(map(len, script.tasks)):,} chains in {len(script.tasks):,} tasks"
+        )
+        # A throttle holds within one array, so the parts of a split sweep go one after another.
+        previous = [job] if job and site.throttle else []
+
+
+def scoring(out: Path, arguments: list[str], judge: Path | None, name: str | None, site: Site, dry_run: bool) -> None:
+    """Queue `score` behind every job of `out`. With `judge`, the job first serves that folder's model as `name`."""
+    gpus = 1 if site.gpus is None else site.gpus
+    draft = Script(sweeps_in(out.absolute()) / "scoring" / "score", [[]], score=arguments)
+    with turn(out):
+        script = scripts.write(draft, "score.sbatch.j2", site, gpus, None, judge=judge, name=name, shards=max(gpus, 1))
+        queued = {} if dry_run else slurm.queue(other.job_name for other in Script.under(out))
+        if task := queued.get((script.job_name, 0)):
+            return log.info(f"Job {task.job} is queued for this already.")
+        after = sorted({task.job.partition("_")[0] for task in queued.values()})
+        _submit(script, after, dry_run, "scoring" + f", after job {', '.join(after)}" * bool(after))
+
+
+def _submit(script: Script, after: Sequence[str], dry_run: bool, what: str) -> str | None:
+    if dry_run:
+        log.info(f"Not submitted, {what}: sbatch {shlex.quote(str(script.path))}")
+        return None
+    try:
+        job = slurm.submit(script.path, after)
+    except ChainError as error:
+        fix = "Raise site.bundle for fewer jobs." if "Submit" in str(error) else "Check the site's settings."
+        raise ChainError(
+            f"{error} {fix}\nThe script is {script.path}; repeating the command submits what is left."
+        ) from error
+    log.info(f"Submitted job {job}, {what}: {script.path}")
+    return job
+
+
+def _parts(items: list[T], size: int) -> list[list[T]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]

@@ -1,0 +1,1 @@
+"""How the chains under a folder stand."""

@@ -1,0 +1,69 @@
+"""The verb `sweep`."""
+
+import logging
+import shlex
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from chain.attempt import Goal, attempting
+from chain.cluster import slurm, submit
+from chain.errors import ChainError
+from chain.status.states import Observer
+from chain.sweep import grid, local, seats, site
+from chain.sweep.estimate import estimate
+from chain.sweep.plan import Plan, plan, resolve
+from chain.sweep.site import Site
+from chain.terminal import Terminal
+
+log = logging.getLogger(__name__)
+
+
+def sweep(arguments: Sequence[str], has_gpu: Callable[[], bool], terminal: Terminal) -> None:
+    where, dry_run, rest = site.split(arguments)
+    studies = [argument for argument in rest if argument.lstrip("+").startswith("study=")]
+    study = studies[-1].partition("=")[2] if studies else None
+    chains = grid.expand([argument for argument in rest if argument not in studies], study)
+    on_slurm = where.launcher == "slurm"
+    # The chains will run on compute nodes, so this machine's own hardware says nothing.
+    configs = resolve(chains, (lambda: where.gpus != 0) if on_slurm else has_gpu)
+    scales = " and ".join(sorted({config.scale for config in configs.values()}))
+    chosen = on_slurm and any(given.get("scale", "auto") == "auto" for given in chains)
+    why = f", since the jobs ask for {'a' if scales == 'paper' else 'no'} GPU" * chosen
+    log.info(f"Scale {scales}{why}; {len(configs):,} chains on {'SLURM' if on_slurm else 'this machine'}")
+    if on_slurm and not dry_run:
+        slurm.require()
+
+    planned = plan(configs, study, list(arguments), partial(terminal.bar, "stage"))
+    terminal.clear_bars()
+    out = planned.manifest.out
+    log.info(f"Manifest: {planned.manifest.folder}")
+    if on_slurm:
+        with submit.turn(out):
+            submit.chains(planned.manifest, _unfinished(planned, needs_queue=not dry_run), where, dry_run)
+    else:
+        todo = _unfinished(planned, needs_queue=False)
+        if not dry_run:
+            _run_here(planned, todo, where, terminal)
+    log.info(f"To see how it stands: python -m chain status {shlex.quote(f'out={next(iter(configs.values())).out}')}")
+
+
+def _unfinished(planned: Plan, needs_queue: bool) -> list[str]:
+    """Print the estimate, and return the chains that are neither done nor in any process's hands."""
+    observer = Observer(planned.manifest.out, needs_queue)
+    states = {run: observer.state(run) for run in planned.manifest.chains}
+    todo = [run for run, state in states.items() if state.state != "done" and not state.taken]
+    for line in estimate(planned, states, todo):
+        log.info(line)
+    return todo
+
+
+def _run_here(planned: Plan, todo: list[str], where: Site, terminal: Terminal) -> None:
+    manifest = planned.manifest
+    if todo:
+        places = seats.on_this_machine(where, manifest)
+        log.info(f"Running {min(len(places), len(todo))} at a time\n")
+        with attempting(manifest.attempt_path, Goal(0, "")):
+            local.run_all(manifest, todo, places, partial(terminal.bar, "chain"))
+    observer = Observer(manifest.out)
+    if others := [run for run in manifest.chains if observer.state(run).state != "done"]:
+        raise ChainError(f"{len(others):,} chains are running or queued elsewhere, such as {others[0]}. Wait for them.")

@@ -1,0 +1,107 @@
+"""From Hydra's sweep syntax, and a study's file, to the settings of each chain."""
+
+import math
+import re
+from collections.abc import Sequence
+from itertools import islice, pairwise, product
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from chain import compose
+from chain.config import keys
+from chain.config.tree import CONF, Settings, parsed, presets
+from chain.errors import ChainError, suggest
+from metrics.errors import first_line
+
+MOST = 100_000  # Chains.
+_SEPARATOR = re.compile(r"""(?:^|(?<=,))(?:"[^"]*"|'[^']*'|\[[^\]]*\])(?=,|$)|(,)(?! )""")
+
+
+def expand(arguments: Sequence[str], study: str | None) -> list[Settings]:
+    """Return every combination of values, in each arm of the study. What is typed overrides the study."""
+    shared, arms = _study(study) if study else ([], [[]])
+    chains: list[Settings] = []
+    for arm in arms:
+        given = compose.settings([*shared, *arm, *arguments])
+        axes = {key: _values(key, value) for key, value in given.items()}
+        if len(chains) + math.prod(map(len, axes.values())) > MOST:
+            raise ChainError(f"This sweep has over {MOST:,} chains. Check its ranges, or split it.")
+        chains += (dict(zip(axes, values, strict=True)) for values in product(*axes.values()))
+    return chains
+
+
+def read_file(group: str, name: str) -> dict[str, Any]:
+    """Return a preset of conf/, or the user's own file. Values stay text: YAML would read 8:00:00 as a number."""
+    path = CONF / group / f"{name}.yaml" if name in presets(group) else Path(name).expanduser()
+    if not path.is_file():
+        raise ChainError(f"There is no {group} '{name}'. {suggest(name, presets(group))} Or give a YAML file.")
+    try:
+        content = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{path}, line {mark.line + 1}" if mark else path
+        raise ChainError(f"Cannot read {where}: {getattr(error, 'problem', first_line(error))}. Mend it.") from error
+    if not isinstance(content, dict):
+        raise ChainError(f"{path} must hold lines of `key: value`. docs/cluster.md has an example.")
+    return content
+
+
+def _study(name: str) -> tuple[list[str], list[list[str]]]:
+    content = read_file("study", name)
+    arms = content.pop("arms", None) or [{}]
+    if not isinstance(arms, list) or not all(isinstance(arm, dict) for arm in arms):
+        raise ChainError(f"The arms of {name} must be a list, each with lines of `key: value`.")
+    return _as_arguments(content), list(map(_as_arguments, arms))
+
+
+def _as_arguments(tree: dict[str, Any], prefix: str = "") -> list[str]:
+    arguments = []
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            arguments += _as_arguments(value, f"{prefix}{key}.")
+        elif isinstance(value, list):
+            if not keys.is_list(prefix + key):  # Then it can only be the values to sweep.
+                arguments.append(f"{prefix}{key}={','.join(map(_as_text, value))}")
+            elif value and all(isinstance(item, list) for item in value):
+                arguments.append(f"{prefix}{key}={_as_text(value)[1:-1]}")
+            else:
+                arguments.append(f"{prefix}{key}={_as_text(value)}")
+        else:
+            arguments.append(f"{prefix}{key}={value}")
+    return arguments
+
+
+def _as_text(value: Any) -> str:
+    return f"[{','.join(map(_as_text, value))}]" if isinstance(value, list) else str(value)
+
+
+def _values(key: str, value: str) -> list[str]:
+    inner = keys.in_domain(key)[1] if key.startswith(keys.DOMAINS) else key
+    if key == "out":
+        return [value]
+    if keys.is_literal(inner) and not re.fullmatch(r"(?:range|choice)\(.*\)", value):
+        return _texts(value)
+    if not (override := parsed("key", value)).is_sweep_override():
+        return [value]
+    if override.is_interval_sweep():
+        raise ChainError(f"{key}={value} has endless values. List some, or use range(start,stop,step).")
+    if value.startswith("glob("):
+        values = override.value().filter([name for name in presets(inner) if name != "auto"])  # type: ignore[union-attr]
+    else:
+        values = list(islice(override.sweep_string_iterator(), MOST + 1))
+    if not values:
+        raise ChainError(f"{key}={value} has no values. Check it.")
+    return list(values)
+
+
+def _texts(value: str) -> list[str]:
+    """Split at commas, but not in quotes or brackets, not before a space, and not in the name of a file."""
+    try:
+        if Path(value).expanduser().exists():
+            return [value]
+    except (OSError, RuntimeError):  # It is no path.
+        pass
+    cuts = [-1, *(match.start() for match in _SEPARATOR.finditer(value) if match[1]), len(value)]
+    return [value[start + 1 : end] for start, end in pairwise(cuts)]

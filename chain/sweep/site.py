@@ -1,0 +1,80 @@
+"""Where a sweep runs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, ValidationError
+
+from chain.config.fields import Section, Text, listed
+from chain.errors import ChainError, suggest
+from chain.sweep.grid import read_file
+
+Word = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
+Lines = Annotated[list[str], BeforeValidator(lambda value: listed(value) or [])]
+TIME = r"^(\d+-)?\d+(:\d+){0,2}$"
+RULES = {"time": "a time such as 08:00:00", "memory": "a size such as 32G, or auto"}
+
+
+class Site(Section):
+    """docs/cluster.md describes each key."""
+
+    launcher: Literal["local", "slurm"] = "slurm"
+    workers: PositiveInt | None = None
+    share: PositiveInt = 1
+    bundle: PositiveInt | None = None
+    partition: Word | None = None
+    account: Word | None = None
+    qos: Word | None = None
+    time: Annotated[str, Field(pattern=TIME)] | None = None
+    gpus: NonNegativeInt | None = None
+    gpu_type: Word | None = None
+    cpus: PositiveInt | None = None
+    memory: Annotated[str, Field(pattern=r"^(auto|\d+([KMGT]B?)?)$")] | None = "auto"
+    throttle: PositiveInt | None = None
+    max_array: PositiveInt | None = None
+    warning: PositiveInt = 120
+    sbatch: Lines = Field(default=[])
+    setup: Lines = Field(default=[])
+    python: Text | None = None
+    offline: bool = True
+    vllm: Text | None = None
+
+
+def split(arguments: Sequence[str]) -> tuple[Site, bool, list[str]]:
+    """Return the site that the arguments name, whether they ask for a dry run, and the other arguments."""
+    name, dry_run, changes, others = "local", False, {}, []
+    for argument in arguments:
+        key, _, value = argument.lstrip("+").partition("=")
+        if key == "site":
+            name = value
+        elif key.startswith("site."):
+            changes[key.removeprefix("site.")] = value
+        elif key in ("--dry-run", "dry_run"):
+            if value.lower() not in ("", "true", "false"):
+                raise ChainError(f"{argument} is not valid: it must be true or false.")
+            dry_run = value.lower() != "false"
+        else:
+            others.append(argument)
+    return _validated({**read_file("site", name), **changes}), dry_run, others
+
+
+def _validated(given: dict[str, Any]) -> Site:
+    for key in given.keys() - Site.model_fields.keys():
+        hint = suggest(key, Site.model_fields, "docs/cluster.md lists the keys.")
+        raise ChainError(f"Unknown key 'site.{key}'. {hint}")
+    try:
+        site = Site.model_validate({key: None if value in ("", "~", "null") else value for key, value in given.items()})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0])
+        rule = first["msg"].replace("Input should", "it must").partition(", unable")[0]
+        if first["type"] == "string_pattern_mismatch":
+            rule = f"it must be {RULES.get(key, 'one word')}"
+        raise ChainError(f"site.{key}={given[key]} is not valid: {rule}.") from None
+    if odd := [line for line in site.sbatch if not line.startswith("-") or "\n" in line]:
+        raise ChainError(f"site.sbatch has '{odd[0]}'. Give each option as sbatch takes it, such as --constraint=a100.")
+    own = ("workers", "share") if site.launcher == "local" else Site.model_fields.keys() - {"workers"}
+    for key in site.model_dump(exclude_defaults=True).keys() - {"launcher", *own}:
+        other = "site=slurm" if site.launcher == "local" else "site=local; under SLURM set site.share"
+        raise ChainError(f"site.{key} is for {other}. Drop it, or change the site.")
+    return site

@@ -1,0 +1,2 @@
+# A pool of processes on this machine.
+launcher: local
