@@ -9,6 +9,8 @@ os.environ |= {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "WANDB_ERROR_REPORTING": "false",
 }
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["NUMBA_DISABLE_JIT"] = "1"  # Compiling UMAP takes minutes, and the tests give it a few points.
 
 import pytest

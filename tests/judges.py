@@ -28,8 +28,8 @@ class Scripted(ThreadingHTTPServer):
     daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, reply=by_length):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, reply=by_length, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.reply = reply
         self.probe = lambda: "1"
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
@@ -49,6 +49,10 @@ class Scripted(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append({**request, "path": self.path, "key": self.headers["Authorization"]})
@@ -106,3 +110,13 @@ def real_server(log):
     finally:
         process.terminate()
         process.wait()
+
+
+if __name__ == "__main__":  # In the place of `vllm serve`, which needs a GPU. It notes the key that it is sent.
+
+    def keyed(post):
+        Path(sys.argv[1]).write_text(key := os.environ["VLLM_API_KEY"])
+        return by_length(post) if server.requests[-1]["key"] == f"Bearer {key}" else 401
+
+    server = Scripted(keyed, port=int(sys.argv[sys.argv.index("--port") + 1]))
+    server.serve_forever()

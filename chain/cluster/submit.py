@@ -38,7 +38,7 @@ def chains(manifest: Manifest, runs: Sequence[str], site: Site, dry_run: bool) -
         config = manifest.chains[run]
         usual = config["device"].startswith("cuda") or (config["scale"] != "laptop" and config["device"] != "cpu")
         by_gpus.setdefault(int(usual) if site.gpus is None else site.gpus, []).append(run)
-    most = site.max_array or (slurm.max_array() if runs and slurm.is_here() else slurm.USUAL_MAX_ARRAY)
+    most = site.max_array or (_max_array(dry_run) if runs else 1)
     written = []
     for gpus, own in by_gpus.items():
         at_once = site.share * max(gpus, 1)
@@ -65,6 +65,16 @@ def scoring(out: Path, arguments: list[str], judge: Path | None, name: str | Non
             return log.info(f"Job {task.job} is queued for this already.")
         after = sorted({task.job.partition("_")[0] for task in queued.values()})
         _submit(script, after, dry_run, "scoring" + f", after job {', '.join(after)}" * bool(after))
+
+
+def _max_array(dry_run: bool) -> int:
+    try:
+        slurm.require()
+        return slurm.max_array()
+    except ChainError:
+        if dry_run:
+            return slurm.USUAL_MAX_ARRAY
+        raise
 
 
 def _submit(script: Script, after: Sequence[str], dry_run: bool, what: str) -> str | None:

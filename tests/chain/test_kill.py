@@ -1,5 +1,7 @@
-"""A chain killed with SIGKILL at any point, then resumed, equals an unbroken one."""
+"""A chain that is killed at any point and resumed, or that two processes race on, equals an unbroken one."""
 
+import errno
+import fcntl
 import itertools
 import multiprocessing
 import os
@@ -88,3 +90,32 @@ def test_a_kill_at_any_point_changes_nothing(attempt, run, tmp_path, monkeypatch
         for table, same in zip(outcome(out), expected, strict=True):
             assert_frame_equal(table, same, check_exact=True, obj=f"killed at event {fatal}")
         assert not list(out.rglob("*.tmp"))
+
+
+def race(arguments, barrier, locks):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def in_step(function):
+        return lambda *arguments: barrier.wait(120) is None or function(*arguments)
+
+    analysis.plot = lambda *arguments: None
+    Run.create = in_step(Run.create)
+    if not locks:  # As on two nodes. Each generation is then trained twice, and committed twice at once.
+        fcntl.flock = unsupported
+        Run.commit = in_step(Run.commit)
+    sys.exit(cli.main(["run", *arguments]))
+
+
+@pytest.mark.parametrize("locks", [True, False])
+def test_two_racing_processes_leave_one_valid_chain(attempt, run, small_chain, out, tmp_path, locks):
+    context = multiprocessing.get_context("forkserver")
+    arguments, barrier = [*small_chain, "generations=2", f"out={out}"], context.Barrier(2)
+    rivals = [context.Process(target=race, args=(arguments, barrier, locks)) for _ in range(2)]
+    for step in ("start", "join"):
+        for rival in rivals:
+            getattr(rival, step)()
+    assert sorted(rival.exitcode for rival in rivals) in ([[0, 0], [0, 1]] if locks else [[0, 0]])
+    run("generations=2", f"out={tmp_path / 'alone'}")
+    for table, same in zip(outcome(out), outcome(tmp_path / "alone"), strict=True):
+        assert_frame_equal(table, same, check_exact=True)

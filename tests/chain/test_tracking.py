@@ -1,15 +1,21 @@
 """The real wandb client, offline."""
 
 import json
+import shutil
 import struct
+import subprocess
 
+import psutil
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 import analysis
+from chain import cli
 from chain.errors import ChainError
 from chain.step import Step
+from tests.chain.sweep.faults import held_at, until
+from tests.support import ROOT, command
 
 
 @pytest.fixture(autouse=True)
@@ -22,32 +28,90 @@ def _own_wandb(tmp_path, monkeypatch):
 
 
 def records(out):
-    """Read the newest offline run: a 7-byte header, then LevelDB log chunks in 32 KiB blocks."""
+    """Read every offline file: a 7-byte header, then LevelDB log chunks in 32 KiB blocks."""
     wandb.teardown()
-    data = max(out.glob("*/wandb/offline-run-*/*.wandb")).read_bytes()
-    position, pending = 7, b""
-    while position + 7 <= len(data):
-        if (left := 32768 - position % 32768) < 7:
-            position += left
-            continue
-        _, size, kind = struct.unpack_from("<IHB", data, position)
-        pending += data[position + 7 : position + 7 + size]
-        position += 7 + size
-        if kind in (1, 4):  # A whole record, or its last chunk.
-            yield Record.FromString(pending)
-            pending = b""
+    for path in out.glob("*/wandb/offline-run-*/*.wandb"):
+        data, position, pending = path.read_bytes(), 7, b""
+        while position + 7 <= len(data):
+            if (left := 32768 - position % 32768) < 7:
+                position += left
+                continue
+            _, size, kind = struct.unpack_from("<IHB", data, position)
+            pending += data[position + 7 : position + 7 + size]
+            position += 7 + size
+            if kind in (1, 4):  # A whole record, or its last chunk.
+                yield Record.FromString(pending)
+                pending = b""
 
 
-def test_an_extended_chain_is_one_run_with_every_generation_once(run, out):
-    run("generations=1", "wandb.mode=offline")
-    assert run("wandb.mode=offline")[0] == 0
-    rows = [
-        {item.key or item.nested_key[0]: json.loads(item.value_json) for item in record.history.item}
-        for record in records(out)
-        if record.HasField("history")
-    ]
-    assert [(row["generation"], row["length"]) for row in rows] == list(enumerate(analysis.load(out).length))
-    assert len({path.name for path in out.glob("*/wandb/offline-run-*/*.wandb")}) == 1
+def as_dict(items):
+    return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def history(out):
+    return [as_dict(record.history.item) for record in records(out) if record.HasField("history")]
+
+
+def test_a_killed_and_resumed_chain_is_one_run_with_every_generation_once(run, small_chain, out, tmp_path):
+    arguments = ["wandb.mode=offline", "wandb.group=pilot", *held_at(tmp_path / "gate", out, 2)]
+    with subprocess.Popen(command(*small_chain, f"out={out}", *arguments), cwd=ROOT) as chain:
+        until(lambda: list(out.glob("*/gen_001")))
+        helpers = psutil.Process(chain.pid).children(recursive=True)
+        for process in [chain, *helpers]:
+            process.kill()
+    assert list(out.glob("*/wandb/offline-run-*/*.wandb"))
+    (tmp_path / "gate").write_text("9")
+    assert run(*arguments)[0] == 0
+
+    human = analysis.reference(out).length[0]
+    rows = [(row["generation"], row["length"], row["human/length"]) for row in history(out)]
+    assert rows == [(t, length, human) for t, length in enumerate(analysis.load(out).length)]
+    [started] = [record.run for record in records(out) if record.HasField("run")]
+    assert started.run_group == "pilot"
+    assert started.display_name.endswith(started.run_id)
+    [table] = out.glob("*/wandb/offline-run-*/files/media/table/posts*.json")
+    shown = json.loads(table.read_text())["data"]
+    assert {row[0] for row in shown} == {-1, 0, 1, 2}
+    assert {row[-1] for row in shown} <= set(analysis.posts(next(out.iterdir())).text)
+
+
+def test_stored_chains_are_logged_later_with_all_that_the_dashboard_plots(run, out, capsys):
+    run("generations=2")
+    assert cli.main(["log", f"out={out}"]) == 1
+    assert not list(out.glob("*/wandb"))
+    assert cli.main(["log", f"out={out}", "wandb.mode=offline", "--dashboard"]) == 0
+    rows = history(out)
+    assert [row["generation"] for row in rows] == [0, 1]
+    config = {k: v for r in records(out) if r.HasField("config") for k, v in as_dict(r.config.update).items()}
+    assert config["ratio"] == 0.5
+
+    view = json.loads((out / "dashboard.json").read_text())["section"]
+    plots, [posts] = (section["panels"] for section in view["panelBankConfig"]["sections"])
+    plotted = {key for plot in plots for key in [plot["config"]["xAxis"], *plot["config"]["metrics"]]}
+    assert plotted == {key for key in rows[0] if key[0] != "_"}
+    assert {plot["config"]["groupBy"].removesuffix(".value") for plot in plots} == {"ratio"}
+    assert '"posts"' in json.dumps(posts)
+    assert any("posts" in "".join(as_dict(r.summary.update)) for r in records(out) if r.HasField("summary"))
+
+
+def test_online_a_resumed_run_sends_only_what_the_server_lacks(run, out, monkeypatch):
+    """The real client, kept offline, starts each time from the last row that a server would have got."""
+    init, received = wandb.init, []
+
+    def resumed(**options):
+        opened = init(**{**options, "mode": "offline", "resume": None})
+        opened.summary.update({"logged": received[-1]["logged"]} if received else {})
+        return opened
+
+    monkeypatch.setattr(wandb, "login", lambda **options: True)
+    monkeypatch.setattr(wandb, "init", resumed)
+    for lost, metrics in [(1, "[length]"), (0, "[length]"), (0, "[length,distinct_1]"), (0, "[length]")]:
+        run("wandb.mode=online", f"metrics={metrics}")
+        rows = history(out)
+        received += rows[: len(rows) - lost]
+        shutil.rmtree(next(out.glob("*/wandb")))
+    for metric in ("length", "distinct_1", "human/length"):
+        assert [row["generation"] for row in received if metric in row] == [0, 1, 2]
 
 
 def test_a_failed_chain_shows_as_failed(run, out, monkeypatch):
@@ -57,6 +121,16 @@ def test_a_failed_chain_shows_as_failed(run, out, monkeypatch):
     monkeypatch.setattr(Step, "__call__", fail)
     assert run("wandb.mode=offline")[0] == 1
     assert [record.exit.exit_code for record in records(out) if record.HasField("exit")] == [1]
+
+
+@pytest.mark.parametrize("method", ["log", "finish"])
+def test_a_fault_in_wandb_never_stops_the_chain(run, out, monkeypatch, method):
+    def fail(*arguments, **options):
+        raise TimeoutError("No answer")
+
+    monkeypatch.setattr(wandb.Run, method, fail)
+    status, printed, _ = run("wandb.mode=offline")
+    assert (status, printed.count("wandb is off"), len(analysis.load(out))) == (0, 1, 3)
 
 
 def test_a_missing_key_neither_prompts_nor_stops_the_chain(run, out):

@@ -1,0 +1,138 @@
+"""Sweeps on a real slurmctld and slurmd. They run only on the cluster of scripts/test-slurm, and never on yours."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+import analysis
+from chain.sweep.manifest import Script
+from tests.chain.sweep.faults import held_at, until
+from tests.judges import by_length
+from tests.support import assert_refused
+
+pytestmark = pytest.mark.skipif(
+    os.environ.get("DRIFTCHAIN_TEST_SLURM", "unset") != os.environ.get("SLURM_CONF"),
+    reason="no test cluster: start one with scripts/test-slurm",
+)
+
+
+def slurm(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def queue():
+    return slurm("squeue", "--noheader", "--array", "--format=%i").split()
+
+
+@pytest.fixture(autouse=True)
+def _empty_queue():
+    yield
+    slurm("scancel", "--user=root")
+    until(lambda: not queue())
+
+
+def states(status, *folder):
+    return [chain["state"] for chain in status(*folder)]
+
+
+def test_an_array_finishes_and_no_chain_is_queued_twice(sweep, status, tmp_path, monkeypatch):
+    awkward = tmp_path / """it's a "résultat", 100%a #1 $(x)"""
+    awkward.mkdir()
+    monkeypatch.chdir(awkward)
+    out = awkward / "my runs"
+    arguments = [f"out={out}", "site=slurm", "site.gpus=1", "generations=1", "metrics=[length]"]
+    assert "Submitted job" in sweep(*arguments, "seed=0,1")[1]
+    until(lambda: states(status, out) == ["running"] * 2)
+    assert sorted(chain["gpu"] for chain in status(out)) == ["0", "1"]
+
+    # A dry run's script works by hand, and its chains count as queued.
+    printed = sweep(*arguments, "seed=range(4)", "site.share=2", "--dry-run")[1]
+    [by_hand] = [line.partition(": ")[2] for line in printed.splitlines() if line.startswith("Not submitted, 2 chains")]
+    slurm(*shlex.split(by_hand))
+    again = sweep(*arguments, "seed=range(4)")[1]
+    assert "4; 0 to run" in again
+    assert "Submitted" not in again
+
+    until(lambda: not queue())
+    assert states(status, out) == ["done"] * 4
+    assert list(analysis.load(out).seed) == [0, 1, 2, 3]
+    assert [len(script.logs()) for script in Script.under(out)] == [len(script.tasks) for script in Script.under(out)]
+    assert "5; 1 to run, 4 done" in sweep(*arguments, "seed=range(5)")[1]
+    assert len(queue()) == 1
+
+
+def test_the_time_limit_a_requeue_and_pre_emption_all_resume_to_the_same_posts(sweep, run, status, out, tmp_path):
+    gate = tmp_path / "gate"
+    sweep("site=slurm", "generations=5", "ratio=1", *held_at(gate, out, 1))
+    [job] = queue()
+    [script] = Script.under(out)
+    interruptions = [
+        ["scancel", "--batch", "--signal=USR1", job],
+        ["scontrol", "requeue", job],
+        ["sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true"],
+    ]
+    for number, interruption in enumerate(interruptions, 1):
+        until(lambda: [(c["state"], c["committed"]) for c in status()] == [("running", number)])  # noqa: B023
+        slurm(*interruption)
+        until(lambda: script.logs()[0].read_text().count("Stopped.") == number)  # noqa: B023
+        assert states(status) in (["waiting"], ["running"])
+        gate.write_text(str(number + 1 if number < 3 else 99))
+    until(lambda: not queue())
+    assert states(status) == ["done"]
+    assert script.logs()[0].read_text().count(", and requeues") == 2
+
+    run("generations=5", "ratio=1", f"out={tmp_path / 'unbroken'}")
+    [unbroken] = (tmp_path / "unbroken").iterdir()
+    assert_frame_equal(analysis.posts(out / unbroken.name), analysis.posts(unbroken))
+
+
+def test_a_cancelled_job_stays_cancelled_and_a_killed_one_is_dead(sweep, status, out, tmp_path):
+    arguments = ["site=slurm", "seed=0,1", *held_at(tmp_path / "gate", out, 0)]
+    sweep(*arguments)
+    until(lambda: states(status) == ["running"] * 2)
+    first, second = (chain["job"] for chain in status())
+    slurm("scancel", first)
+    slurm("scancel", "--signal=KILL", second)
+    until(lambda: not queue())
+    assert states(status) == ["stopped", "dead"]
+    assert "2 to run" in sweep(*arguments, "--dry-run")[1]
+
+
+def test_a_sweep_beyond_max_array_size_is_split(sweep, status):
+    printed = sweep("site=slurm", "seed=range(150)", "site.sbatch=--hold", "site.throttle=5")[1]
+    assert printed.count("Submitted job") == 2
+    assert len(queue()) == 150
+    assert all(chain["taken"] for chain in status())
+
+
+def test_a_refused_script_and_a_failed_set_up_line_are_explained(sweep, status):
+    code, _, errors = sweep("site=slurm", "site.partition=absent")
+    assert_refused(code, errors, "invalid partition", "job.sbatch")
+    sweep("site=slurm", "site.setup=no-such-module load")
+    until(lambda: not queue())
+    [chain] = status()
+    assert chain["state"] == "failed"
+    assert "no-such-module: command not found" in chain["cause"]
+
+
+def test_scoring_waits_for_the_chains_and_serves_its_own_judge(sweep, run, verb, small_model, out, tmp_path):
+    run("generations=1")
+    sweep("site=slurm", "seed=1", "site.sbatch=--hold")
+    [training] = queue()
+    serve = f"site.vllm={shlex.quote(sys.executable)} -m tests.judges {shlex.quote(str(tmp_path / 'asked'))}"
+    arguments = ["score", f"out={out}", "site=slurm", serve, "metrics=[quality]", f"judge.model={small_model('llama')}"]
+    assert f"after job {training.partition('_')[0]}" in verb(*arguments)[1]
+    assert "queued for this already" in verb(*arguments)[1]
+    slurm("scancel", training)
+    until(lambda: not queue())
+
+    assert "Every score that was asked for is stored" in verb("status", out)[1]
+    posts = analysis.posts(next(out.glob("posts-*"))).query("scored")
+    assert analysis.load(out).quality[0] == pytest.approx(posts.text.map(by_length).astype(int).mean())
+    key = (tmp_path / "asked").read_text()
+    assert len(key) > 30
+    assert not any(key.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
