@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from chain.sweep.manifest import Manifest, Script
 
 log = logging.getLogger(__name__)
 
+OUT_OF_TIME, PRE_EMPTED = "at its time limit", "pre-empted"
 STALLS = 3  # Times in a row that a job may reach its limit with nothing to show.
 
 
@@ -33,24 +35,37 @@ def run_chains(script: Script) -> None:
 
 @contextmanager
 def resuming(script: Script, runs: list[Path]) -> Iterator[None]:
-    """Stop at a signal, and then requeue if it meant the time limit or pre-emption.
-
-    SLURM sends TERM for all of scancel, requeue and pre-emption, so only the job's state tells them apart.
-    """
+    """Stop at a signal, and then requeue if it meant the time limit or pre-emption."""
+    job = slurm_task() or ""
+    earlier = len(_log_of(script, job))
     with stopping_on(signal.SIGUSR1, signal.SIGTERM):
         try:
             yield
         except Stopped as stop:
-            if job := slurm_task():
-                facts = slurm.facts(job)
-                state, chosen = facts.get("JobState"), facts.get("PreemptTime", "None") != "None"
-                out_of_time = state == "TIMEOUT" or (state == "RUNNING" and stop.number == signal.SIGUSR1)
-                if out_of_time:
+            if job and (why := _why(job, stop.number, _log_of(script, job)[earlier:])):
+                if why == OUT_OF_TIME:
                     _require_progress(script.stalls_path(job), runs)
-                if out_of_time or state == "PREEMPTED" or (state == "RUNNING" and chosen):
-                    log.info(f"Job {job} is {'near its time limit' if out_of_time else 'pre-empted'}, and requeues.")
-                    slurm.requeue(job)
+                log.info(f"Job {job} is {why}, and requeues.")
+                slurm.requeue(job)
             raise
+
+
+def _why(job: str, number: int, printed: bytes) -> str | None:
+    """SLURM sends TERM for scancel too. What it is ending the job for shows only in the line that it logs."""
+    facts = slurm.facts(job)
+    if facts.get("JobState") == "RUNNING":  # So far it has only warned.
+        chosen = facts.get("PreemptTime", "None") != "None"
+        return PRE_EMPTED if chosen else OUT_OF_TIME if number == signal.SIGUSR1 else None
+    if found := re.search(rb"\*\*\* JOB .* CANCELLED .* DUE TO (PREEMPTION|TIME LIMIT)", printed):
+        return PRE_EMPTED if found[1] == b"PREEMPTION" else OUT_OF_TIME
+    return None
+
+
+def _log_of(script: Script, job: str) -> bytes:
+    try:
+        return script.log_path(job).read_bytes()
+    except OSError:
+        return b""
 
 
 def _require_progress(path: Path, runs: list[Path]) -> None:

@@ -56,7 +56,11 @@ def facts(job: str) -> dict[str, str]:
 
 
 def requeue(job: str) -> None:
-    _ask("scontrol", "requeue", job)
+    try:
+        _ask("scontrol", "requeue", job)
+    except ChainError as error:
+        if "pending" not in str(error).lower():  # Otherwise SLURM has requeued it already.
+            raise
 
 
 def _ask(*command: str) -> str:

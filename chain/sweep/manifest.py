@@ -130,5 +130,8 @@ class Script:
         found.sort(key=lambda path: int(path.stem.partition("_")[0]))
         return {int(path.stem.partition("_")[2]): path for path in found}
 
+    def log_path(self, job: str) -> Path:
+        return self.folder / f"{job}.log"
+
     def stalls_path(self, job: str) -> Path:
         return self.folder / f"{job}.stalls"

@@ -24,9 +24,12 @@ from tests.support import assert_refused, command, config_of
 pytestmark = pytest.mark.usefixtures("no_slurm")
 
 
-def test_a_failed_chain_and_a_killed_one_stop_no_other(sweep, run, status, verb, out, tmp_path):
+def test_a_failed_chain_and_a_killed_one_stop_no_other(small_chain, run, status, verb, out, tmp_path):
+    def sweep(*arguments):
+        return verb("sweep", *(key for key in small_chain if "eval_size" not in key), f"out={out}", *arguments)
+
     (study := tmp_path / "mine.yaml").write_text(
-        "arms: [{lora.rank: 1}, {lora.rank: 2, train.lr: 1e20}, {lora.rank: 3}]"
+        "eval_size: 10\narms: [{eval_size: 7}, {train.lr: 1e20}, {lora.rank: '1,3'}]"
     )
     arguments = [
         f"study={study}",
@@ -34,19 +37,20 @@ def test_a_failed_chain_and_a_killed_one_stop_no_other(sweep, run, status, verb,
         "metrics=[pid]",
         f"instruments.pid._target_={faults.__name__}.crash",
     ]
-    code, printed, errors = sweep(*arguments, "eval_size=10,7", "ratio=1")
-    assert_refused(code, errors, "4 of 6 chains did not finish")
+    code, _, errors = sweep(*arguments, "ratio=1")
+    assert_refused(code, errors, "2 of 4 chains did not finish")
     chains = status()
-    assert sorted(chain["state"] for chain in chains) == ["done"] * 2 + ["failed"] * 4
+    assert sorted(chain["state"] for chain in chains) == ["done"] * 2 + ["failed"] * 2
     [diverged] = [chain for chain in chains if "NaN" in (chain["cause"] or "")]
     assert "Error: Generation 0 failed" in Path(diverged["log"]).read_text()
-    assert sum("died (Killed)" in (chain["cause"] or "") for chain in chains) == 3
+    assert sum("died (Killed)" in (chain["cause"] or "") for chain in chains) == 1
+    assert analysis.load(out).pid.dropna().nunique() == 1  # One process ran all that came after the death.
     assert diverged["log"] in verb("status", out)[1]
 
     run("lora.rank=3", "ratio=1", f"out={tmp_path / 'alone'}")
     [alone] = (tmp_path / "alone").iterdir()
     assert_frame_equal(analysis.posts(out / alone.name), analysis.posts(alone))
-    assert "4 to run, 2 done" in sweep(*arguments, "eval_size=10,7", "ratio=1", "--dry-run")[1]
+    assert "2 to run, 2 done" in sweep(*arguments, "ratio=1", "--dry-run")[1]
 
 
 def test_chains_that_share_a_loaded_model_write_what_they_would_alone(small_chain, small_model, tmp_path, monkeypatch):
@@ -89,7 +93,7 @@ def test_a_process_on_another_host_is_known_by_its_heartbeat(run, status, out, m
     [stored] = Run.find(out)
     assert status()[0]["state"] == status(stored.folder)[0]["state"] == "done"
     monkeypatch.setattr(attempt, "BEAT", 0.01)
-    long_ago = [time.time() - 2 * attempt.SILENCE] * 2
+    long_ago = (time.time() - 2 * attempt.SILENCE,) * 2
     with attempt.attempting(stored.attempt_path, attempt.Goal(2, "")):
         elsewhere = json.dumps({**json.loads(stored.attempt_path.read_text()), "host": "node7"})
         stored.attempt_path.write_text(elsewhere)

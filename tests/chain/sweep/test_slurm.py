@@ -5,11 +5,15 @@ import shlex
 import subprocess
 import sys
 
+import psutil
 import pytest
 from pandas.testing import assert_frame_equal
 
 import analysis
-from chain.sweep.manifest import Script
+from chain.attempt import Attempt
+from chain.cluster.job import STALLS, _require_progress
+from chain.errors import ChainError
+from chain.sweep.manifest import Script, attempt_path
 from tests.chain.sweep.faults import held_at, until
 from tests.judges import by_length
 from tests.support import assert_refused
@@ -94,12 +98,24 @@ def test_a_cancelled_job_stays_cancelled_and_a_killed_one_is_dead(sweep, status,
     arguments = ["site=slurm", "seed=0,1", *held_at(tmp_path / "gate", out, 0)]
     sweep(*arguments)
     until(lambda: states(status) == ["running"] * 2)
-    first, second = (chain["job"] for chain in status())
-    slurm("scancel", first)
-    slurm("scancel", "--signal=KILL", second)
+    first, second = status()
+    slurm("scancel", first["job"])
+    worker = psutil.Process(Attempt.read(attempt_path(out, second["run"])).pid)
+    for process in (worker.parent(), worker):  # As when a job runs out of memory.
+        process.kill()
     until(lambda: not queue())
     assert states(status) == ["stopped", "dead"]
     assert "2 to run" in sweep(*arguments, "--dry-run")[1]
+
+
+def test_a_job_that_gains_nothing_is_not_requeued_for_ever(tmp_path):
+    for _ in range(STALLS - 1):
+        _require_progress(tmp_path / "stalls", [tmp_path])
+    (tmp_path / "gen_000").mkdir()
+    for _ in range(STALLS):
+        _require_progress(tmp_path / "stalls", [tmp_path])
+    with pytest.raises(ChainError, match=r"Raise site\.time"):
+        _require_progress(tmp_path / "stalls", [tmp_path])
 
 
 def test_a_sweep_beyond_max_array_size_is_split(sweep, status):
