@@ -171,6 +171,7 @@ def _submission(names: Sequence[str], samples: Samples) -> list[list[int]]:
 def _by_name(names: Sequence[str], samples: Samples, words: Mapping[int, float]) -> list[int] | None:
     """Return the column named like text and its stand-ins; [] if there is doubt; None if none is so named."""
     named = [i for i in samples if is_text_name(names[i].rpartition(".")[2])]
+    named = [i for i in named if not names[i].startswith("error.")]
     if any(LIST in names[i] and words[i] >= 2 for i in named):  # An API page's "message": "OK" is not a post.
         named = [i for i in named if not _is_status(names[i], samples[i], words[i])] or named
     named = _outermost(names, named)

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from chain.corpus.readers.source import suffix_of, unpacked
 
 ABOUT = re.compile(r"(?:read_?me|licen[cs]e|copying)(?:[._-].*)?", re.IGNORECASE)
+PEOPLE = re.compile(r"users|accounts|profiles|followers|following", re.IGNORECASE)  # Their bios read like posts.
 TWEETS = re.compile(r"tweets?(?:-part\d+)?\.js", re.IGNORECASE)
 OFTEN_NOTES = (".json", ".xlsx")  # Exports and datasets keep settings, accounts and codebooks in these.
 
@@ -31,6 +32,7 @@ def with_posts(
         and not _is_about(path)
         and (path in tweets or (suffix_of(path) != ".js" and archives.isdisjoint(path.parents)))
     ]
+    found = [path for path in found if not PEOPLE.fullmatch(unpacked(path).stem)] or found
     if len(found) < 2:
         return found
     return [path for path in found if suffix_of(path) not in OFTEN_NOTES or names_text(path)] or found

@@ -21,6 +21,12 @@ BATCH_ROWS = 8192
 BATCH_SIZE = 16 << 20
 NOTES_SIZE = 1 << 20  # A larger file is taken for data, whatever its columns are called.
 MAX_ARCHIVES = 3  # Zip archives, one inside another.
+OTHERS = {  # Text that would pass for one post a line.
+    "XML": rb"(?:\xef\xbb\xbf)?<\?xml ",
+    "RTF": rb"\{\\rtf1",
+    "PDF": rb"%PDF-\d",
+    "printed Python data": rb"\[?\{u?'\w+': ",
+}
 
 Batches = Iterator[list[pa.Array]]  # The parts of the text, then the extra fields.
 
@@ -43,6 +49,10 @@ def read(source: Source, wanted: Wanted, encoding: str | None, report: Report, d
             raise ChainError(f"{source} is a tar archive. Unpack it, and set dataset.path to its folder.")
         elif re.match(rb"\s*(?:<!doctype html|<html[ >]|version https://git-lfs)", start, re.IGNORECASE):
             raise ChainError(f"{source} is a web page or a Git LFS pointer, not the data. Download the file itself.")
+        elif other := next((name for name, mark in OTHERS.items() if re.match(mark, start)), None):
+            raise ChainError(
+                f"{source} is {other}, which is not read. Save the posts as CSV, JSON Lines or plain text."
+            )
         else:
             text = Text(source, detect(source, encoding))
             yield from _batches((records if records.is_json(text) else delimited).read(text, wanted, report))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
-from chain.corpus.readers import columns, nested, table
+from chain.corpus.readers import columns, nested, table, wrappers
 from chain.corpus.readers.columns import FULLEST_FIRST, LIST, Report, Row, Wanted
 from chain.corpus.readers.documents import Document
 from chain.corpus.readers.jsonstream import ASSIGNMENT, Large, is_list, members, whole
@@ -21,6 +21,7 @@ SUFFIXES = (".json", ".jsonl", ".ndjson", ".js")
 
 _ABSENT: Any = object()
 _OPENING = re.compile(r'\s*(?:\[\s*)*\{\s*"[^"\n]*"\s*:')
+_REPLIES = frozenset({"replies", "comments", "children"})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -75,12 +76,14 @@ class _Reader:
             self._parts[0] = list(dict.fromkeys([*fuller, *self._parts[0]]))
         self._extra = [routes[i] for i in choice.extra]
         self._outer = [route for route in self._extra if route[: len(scope)] != scope]
-        values = [value for value in samples.get(choice.parts[0][0], ()) if value]
-        paragraphs = sum(value.startswith("<p>") for value in values)
-        self._html = self._name.endswith("content") and paragraphs > len(values) / 2  # Mastodon
+        self._wrapper = wrappers.detect(self._name, samples.get(choice.parts[0][0], ()), names)
+        # Threads hold further posts inside each one, under the same name.
+        last = routes[choice.parts[-1][-1]][-1]
+        inner = (i for i in samples if len(nested.scope_of(routes[i])) > len(scope) and routes[i][-1] == last)
+        self._replies = [f"not the replies in {names[i]!r}" for i in inner if _REPLIES.intersection(routes[i])][:1]
 
     def rows(self, report: Report) -> Iterator[Row]:
-        report(f"{self._phrase} ({self._text.encoding}, JSON{', HTML tags removed' * self._html})")
+        report(f"{self._phrase} ({', '.join([self._text.encoding, 'JSON', *self._wrapper.facts, *self._replies])})")
         lacking, first, depth = 0, "", len(self._scope)
         for place, record in self._document.records(self._keys):
             items = self._items(record, 0, {}) if depth else [(whole(record), {})]
@@ -138,7 +141,7 @@ class _Reader:
                     f"{self._text.source}, {where}: there is no text in '{self._name}'. Mend or remove that record."
                 )
             if found := _string(value):
-                return _without_tags(found) if self._html else found
+                return self._wrapper.remove(found)
         return found
 
     def _check_lacking(self, item: Any, where: str) -> None:
@@ -190,9 +193,3 @@ def _string(value: Any) -> str | None:
     if not value.isascii() and _SURROGATE.search(value):  # As in a tweet cut inside an emoji. UTF-8 cannot hold one.
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return value
-
-
-def _without_tags(html: str) -> str:
-    """Return the text of Mastodon's HTML. Its entities are left for cleaning, like those of any post."""
-    html = re.sub(r"<br\s*/?>", "\n", re.sub(r"</p>\s*<p>", "\n\n", html))
-    return re.sub(r"</?[A-Za-z][^<>]*>", "", html)

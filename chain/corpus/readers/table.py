@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from chain.corpus.readers import columns
+from chain.corpus.readers import columns, wrappers
 from chain.corpus.readers.columns import PREVIEW, Choice, Row, Wanted, is_value
 from chain.corpus.readers.source import MAX_RECORD
 
 ABOVE = 20  # Most rows of titles and notes above a header.
 MOST = 0.9
+WIDEST = 20_000  # Cells of a row that are searched for a name. A huge post split at its spaces has millions.
 
 Rows = Sequence[Sequence[str]]
 Numbered = tuple[int, list[str]]
@@ -26,18 +27,21 @@ class Table:
     choice: Choice
     above: int  # Rows of titles and notes.
     header: bool
+    below: int  # Further rows of the header.
+    wrapper: wrappers.Wrapper
 
     @property
     def first(self) -> int:
         """The number of rows that come before the data."""
-        return self.above + self.header
+        return self.above + self.header + self.below
 
     def facts(self) -> list[str]:
         skipped = [f"{self.above} title row{'s' * (self.above > 1)} skipped"] if self.above else []
-        return ["header" if self.header else "no header", *skipped]
+        header = f"header of {1 + self.below} rows" if self.below else "header" if self.header else "no header"
+        return [header, *skipped, *self.wrapper.facts]
 
     def pick(self, cells: Sequence[str]) -> Row:
-        texts = [cells[part[0]] or next(filter(None, (cells[i] for i in part)), "") for part in self.choice.parts]
+        texts = [self.wrapper.remove(_fullest(cells, part)) for part in self.choice.parts]
         return [*texts, *[cells[i] or None for i in self.choice.extra]]
 
 
@@ -72,8 +76,12 @@ def survey(where: object, rows: Rows, wanted: Wanted, header: bool | None = None
         except columns.NoColumnError:
             header = all(map(_is_heading, first))
         names = first if header else names
-    samples = _samples(rest if header else [first, *rest], names)
-    return Table(names, columns.choose(where, names, samples, wanted), above, header)
+    # Qualtrics puts the questions and then their ids below the names.
+    below = 2 if header and len(rest) > 1 and rest[1][0].startswith('{"ImportId"') else 0
+    samples = _samples(rest[below:] if header else [first, *rest], names)
+    choice = columns.choose(where, names, samples, wanted)
+    index = choice.parts[0][0]
+    return Table(names, choice, above, header, below, wrappers.detect(names[index], samples.get(index, ())))
 
 
 def first_row(rows: Rows, column: str | None = None) -> int:
@@ -107,7 +115,7 @@ def first_row(rows: Rows, column: str | None = None) -> int:
 
 def names_text(row: Sequence[str]) -> bool:
     """Tell whether a row has a cell that could head a column of posts."""
-    short = (cell.strip() for cell in row if len(cell) < 40)
+    short = (cell.strip() for cell in row[:WIDEST] if len(cell) < 40)
     return any(columns.is_text_name(cell) or (_WORD.fullmatch(cell) and columns.hints_at_text(cell)) for cell in short)
 
 
@@ -137,6 +145,14 @@ def is_header(first: Sequence[str], rest: Rows) -> bool | None:
         return True
     wordy = any(len(cell.split()) >= columns.PROSE for cell in first)  # Then `comment` may be a label beside a post.
     return (names_text(first) and not wordy) or None
+
+
+def _fullest(cells: Sequence[str], part: Sequence[int]) -> str:
+    """Return the first of these cells that is filled. R writes NA for a tweet that has no longer text."""
+    for i in part:
+        if cells[i] and cells[i] != "NA":
+            return cells[i]
+    return max(cells[i] for i in part)
 
 
 def _is_data(first: Sequence[str], rest: Rows) -> bool:

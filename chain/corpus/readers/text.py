@@ -10,6 +10,7 @@ from chain.errors import ChainError
 
 HEAD_LINES = 200
 HEAD_SIZE = 1 << 20
+HOLE = "\0" * 64  # What a crash or an unfinished download leaves in place of the data.
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Text:
                 while True:
                     data = file.read1(CHUNK)
                     if chunk := ends.decode(decoder.decode(data, not data), not data):
+                        if (hole := chunk.find(HOLE)) >= 0:
+                            raise damaged(
+                                f"{self.source}, line {line + _line_ends(chunk[:hole])}", "a run of zero bytes"
+                            )
                         yield chunk if started else chunk.lstrip("\ufeff")
                         line, started = line + _line_ends(chunk), True
                     if not data:
