@@ -25,8 +25,9 @@ from metrics.base import digest
 
 log = logging.getLogger(__name__)
 
-RULES = 3  # Part of the cache key. Raise it when reading, cleaning or sampling gives other posts.
+RULES = 4  # Part of the cache key. Raise it when reading, cleaning or sampling gives other posts.
 ANCHORS = 512
+_KEY = re.compile(rf"(?<![\w/-])dataset\.(?=(?:{'|'.join(Dataset.model_fields)})\b)")  # Not a file such as dataset.csv.
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def _mix(settings: Dataset, progress: Progress, rater: subsets.Rater | None) -> 
         try:
             part = prepare(own, progress, rater)
         except ChainError as error:
-            raise ChainError(re.sub(r"\bdataset\.(?=[a-z])", f"dataset.domains.{name}.", str(error))) from error
+            raise ChainError(_KEY.sub(f"dataset.domains.{name}.", str(error))) from error
         keys = list(map(key_of, part.texts))
         # One domain's held-out post must not be another's training post.
         texts = [text for text, key in zip(part.texts, keys, strict=True) if key not in seen]

@@ -11,7 +11,7 @@ from chain.corpus.prepare import prepare
 from chain.errors import ChainError
 from tests.chain.corpus.settings import dataset_of
 from tests.hub import SPANISH
-from tests.support import made_up_posts
+from tests.support import config_of, made_up_posts
 
 
 @pytest.fixture
@@ -171,3 +171,10 @@ def test_addresses_are_cut_between_sentences():
         'He sat. "Why?"',
         "Next one is long enough.",
     ]
+
+
+def test_a_domains_error_names_its_own_key_and_the_file_as_it_is(tmp_path):
+    (path := tmp_path / "dataset.csv").write_text("title,story\nx,y\n")
+    settings = config_of(f"dataset.domains.a.path={path}", f"dataset.domains.b.path={path}").dataset
+    with pytest.raises(ChainError, match=r"/dataset\.csv holds the posts\. Set dataset\.domains\.a\.text_column"):
+        prepare(settings)
