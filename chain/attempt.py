@@ -62,6 +62,7 @@ class Attempt:
     state: str = "running"  # Or finished, stopped, failed.
     cause: str | None = None
     gaps: dict[str, str] = field(default_factory=dict)  # Why a metric was left for later.
+    swept: bool = False  # A sweep began it, whose latest manifest says what is wanted now.
     pace: float | None = None  # Seconds a generation, with its scoring.
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
@@ -106,9 +107,9 @@ class Attempt:
 
 
 @contextmanager
-def attempting(path: Path, goal: Goal) -> Iterator[Attempt]:
+def attempting(path: Path, goal: Goal, swept: bool = False) -> Iterator[Attempt]:
     """Keep `path` saying that this process is at work, and then how that ended."""
-    attempt, ended = Attempt(path, *goal), threading.Event()
+    attempt, ended = Attempt(path, *goal, swept=swept), threading.Event()
     if earlier := Attempt.read(path):
         attempt.pace = earlier.pace
 

@@ -144,15 +144,10 @@ def _log(arguments: list[str], terminal: "Terminal") -> None:
 
 
 def _job(arguments: list[str], terminal: "Terminal") -> None:
-    from chain.cluster import job, judge
-    from chain.sweep.manifest import Script
+    from chain.cluster import job
 
     folder, *server = arguments or ["."]
-    script = Script.read(Path(folder))
-    if script.score is None:
-        return job.run_chains(script)
-    with job.resuming(script, list(script.out.iterdir())), judge.served(server) as more:
-        _score([*script.score, *more], terminal)
+    job.run(Path(folder), server, partial(_score, terminal=terminal))
 
 
 def _corpus(arguments: list[str], terminal: "Terminal") -> None:

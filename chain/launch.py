@@ -66,7 +66,7 @@ def launch(
         run = Run(folder)
         done = run.committed()
         _record(run, config, corpus, scorer, done)
-        attempt = locked.enter_context(attempting(run.attempt_path, Goal.of(config.as_dict())))
+        attempt = locked.enter_context(attempting(run.attempt_path, Goal.of(config.as_dict()), bool(planned)))
         display.start(run, done, device)
         held_out_loss = HELD_OUT_LOSS in config.metrics
         if held_out_loss and HELD_OUT_LOSS not in run.info["base_model"]:

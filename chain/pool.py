@@ -47,13 +47,13 @@ def check_size(corpus: Corpus, config: Config) -> None:
     if has >= needs:
         return
     fix = "Lower train_size, eval_size or generations, raise ratio, or bring more posts."
-    if corpus.domains:
-        smallest = min(corpus.domains, key=lambda name: len(corpus.domains[name].texts))
-        fix = f"Its domains have equal shares, and {smallest} has {len(corpus.domains[smallest].texts):,} posts. {fix}"
-    elif has == config.dataset.max_posts:
+    smallest, part = min(corpus.parts.items(), key=lambda pair: len(pair[1].texts))
+    if part.unneeded or has == config.dataset.max_posts:
         fix = "Raise dataset.max_posts, which caps the corpus."
     elif corpus.dropped:
         fix = f"Cleaning dropped {corpus.account()}. {fix}"
+    if smallest:
+        fix = f"Its domains have equal shares, and {smallest} has {len(part.texts):,} posts. {fix}"
     raise ChainError(
         f"The corpus {corpus.name} has {has:,} usable posts, and this chain needs {needs:,} ({sizes.eval:,} held out, "
         f"{sizes.train:,} for generation 0, and {sizes.human:,} in each of {config.generations} generations).\n{fix}"

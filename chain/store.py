@@ -120,18 +120,24 @@ class Run:
         return cls(folder)
 
     @classmethod
-    def under(cls, out: str | Path, part: str = "") -> list[Self]:
-        """Return the runs in `out` whose names hold `part`, sorted by name."""
-        folders = sorted(Path(out).iterdir()) if Path(out).is_dir() else []
-        named = (f for f in folders if part in f.name and f.name[0] != ".")
-        return [cls(folder) for folder in named if (folder / "run.json").is_file()]
+    def find(cls, out: str | Path, damaged: list[str] | None = None) -> list[Self]:
+        """Return the runs in `out` by name; it may also be one run's folder.
 
-    @classmethod
-    def find(cls, out: str | Path) -> list[Self]:
-        """Return the runs in `out`, which may also be one run's folder."""
-        found = [cls(out)] if (Path(out) / "run.json").is_file() else cls.under(out)
-        if not found:
+        Given `damaged`, a run that cannot be opened adds its message there and does not raise.
+        """
+        if (Path(out) / "run.json").is_file():
+            return [cls(out)]
+        folders = sorted(path.parent for path in Path(out).glob("*/run.json") if path.parent.name[0] != ".")
+        if not folders:
             raise ChainError(f"There are no runs in {out}. Give the folder that `out` named, or one run's folder.")
+        found = []
+        for folder in folders:
+            try:
+                found.append(cls(folder))
+            except ChainError as error:
+                if damaged is None or len(damaged) + 1 == len(folders):
+                    raise
+                damaged.append(str(error))
         return found
 
     @property
@@ -274,8 +280,9 @@ def _json(path: Path) -> Any:
 
 
 def _table(path: Path) -> pa.Table:
+    """Use none of pyarrow's threads: one that still holds the file as Python exits aborts the process."""
     with path.open("rb") as file:
-        return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
+        return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
 
 
 def _read(path: Path, parse: Callable[[Path], T], fix: str = "Restore it from a copy.") -> T:

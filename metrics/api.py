@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,8 @@ def score(
     posts = _posts(texts)
     wanted = [names] if isinstance(names, str) else list(names)
     context = Context(_posts_if_any(reference), _posts_if_any(training), intervals=intervals)
-    if instrument or options.get("model") or options.get("_target_"):
-        _require_one_instrument(wanted, instrument, options)
-    instruments = {name: registry.build(name, instrument, options, context.reference) for name in wanted}
+    dealt = _deal(wanted, instrument, options)
+    instruments = {name: registry.build(name, *dealt[name], context.reference) for name in wanted}
     values: dict[str, float] = {}
     for name, built in instruments.items():
         result = built.measure(posts, context)
@@ -55,6 +54,8 @@ def score_each(
     **options: Any,
 ) -> Floats:
     """Return one value a post. A missing one is NaN, and a warning says why."""
+    if not isinstance(name, str):
+        raise MetricsError("score_each takes one metric's name. Call it once for each.")
     posts, context = _posts(texts), Context(_posts_if_any(reference), _posts_if_any(training))
     built = registry.build(name, instrument, options, context.reference)
     result = None if isinstance(built, SetLevel) else built.measure(posts, context)
@@ -68,19 +69,24 @@ def score_each(
     return values
 
 
-def _require_one_instrument(names: list[str], instrument: str | None, options: dict[str, Any]) -> None:
-    """An instrument or a model must suit every metric of the call."""
+def _deal(names: list[str], instrument: str | None, options: dict[str, Any]) -> dict[str, tuple[str | None, Any]]:
+    """Return each metric's instrument and options. One that no metric takes goes to all, which refuse it."""
     if len(names) < 2:
-        return
-    if instrument:
-        shared = all(instrument in registry.INSTRUMENTS.get(name, [instrument]) for name in names)
-    else:
-        shared = len({registry.instrument_name(name, None, options) for name in names}) == 1
-    if not shared or options.get("_target_"):
-        raise MetricsError(
-            "instrument=, model= and _target_= apply to one metric, or to several that share the instrument. "
-            "Score the others in a call of their own."
-        )
+        return dict.fromkeys(names, (instrument, options))
+    if options.get("_target_"):
+        raise MetricsError("_target_= defines one metric. Score the others in a call of their own.")
+    named = [name for name in names if instrument in registry.INSTRUMENTS.get(name, ())]
+    chosen = {n: registry.instrument_name(n, instrument if n in (named or names) else None, options) for n in names}
+    own: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for key, value in options.items():
+        takers = [name for name in names if key in registry.kind_of(name, chosen[name]).takes]
+        if key == "model" and value:
+            takers = [name for name in takers if chosen[name] in (instrument, "judge")] or takers
+            if len({chosen[name] for name in takers}) > 1:
+                raise MetricsError("model= is for one metric, or several that share an instrument. Score them apart.")
+        for name in takers or names:
+            own[name][key] = value
+    return {name: (chosen[name], own[name]) for name in names}
 
 
 def _posts_if_any(texts: Iterable[str] | None) -> list[str] | None:
@@ -90,6 +96,8 @@ def _posts_if_any(texts: Iterable[str] | None) -> list[str] | None:
 def _posts(texts: Iterable[str]) -> list[str]:
     if isinstance(texts, str):
         raise MetricsError("Pass a list of posts, not one string.")
+    if not isinstance(texts, Iterable) or isinstance(texts, Mapping) or getattr(texts, "ndim", 1) > 1:
+        raise MetricsError(f"Pass a list or a column of posts, not a {type(texts).__name__}.")
     posts = list(texts)
     for index, post in enumerate(posts):
         if not isinstance(post, str):

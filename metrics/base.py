@@ -46,6 +46,7 @@ class Score:
     extras: dict[str, float] = field(default_factory=dict)
     per_post: Floats | None = None
     interval: Interval = intervals.NONE
+    lasting: bool = True  # False where the cause of a NaN lies with a server, so that it is worth asking again.
 
 
 class Instrument(ABC):
@@ -75,6 +76,10 @@ class Instrument(ABC):
         """Return the instrument's model, loading it if need be."""
         return None
 
+    def served(self) -> str | None:
+        """Return the name that a server gives the model, if the instrument asks one."""
+        return None
+
     def fitted_on(self, human: Sequence[str]) -> Self:
         """Return the instrument for other human posts. Most are not fitted on any."""
         return self
@@ -98,6 +103,7 @@ class SetLevel(Instrument):
     """An instrument that describes posts as a set. Blank posts are left out."""
 
     least: ClassVar[int] = 2  # Posts.
+    readable: ClassVar[str] = "text"  # What a post must have to count.
     jackknife: ClassVar[tuple[int, int]] = (intervals.GROUPS, intervals.ROUNDS)
 
     @abstractmethod
@@ -108,9 +114,9 @@ class SetLevel(Instrument):
         return with_text(texts)
 
     def evaluate(self, texts: Sequence[str], context: Context) -> Score:
-        if len(with_text(texts)) < self.least:
-            raise Undefined(f"it needs {self.least} posts with text" if self.least > 1 else "no post has any text")
         posts = self.counted(texts)
+        if len(with_text(posts)) < self.least:
+            raise Undefined(f"it needs {self.least} post{'s' * (self.least > 1)} with {self.readable}")
         statistic = self.statistic(posts, context)
         value = statistic(np.arange(len(posts)))
         if not context.intervals or len(posts) < 2 * self.least:
@@ -153,8 +159,8 @@ class Cached(PerPost):
     """A per-post score that is worth keeping. A blank post has none, and equal posts are rated once."""
 
     @abstractmethod
-    def ratings(self, texts: list[str]) -> Iterator[tuple[str, float]]:
-        """Yield each post with its score, in any order, as soon as it is known."""
+    def ratings(self, texts: list[str]) -> Iterator[tuple[str, float | None]]:
+        """Yield each post with its score, in any order, as soon as it is known. None is missing, but not cached."""
 
     def cache_key(self) -> list[Any]:
         return [type(self).__module__, type(self).__name__, self.describe()]
@@ -165,8 +171,8 @@ class Cached(PerPost):
         rated = cache.get(distinct) if cache else {}
         if lacking := [text for text in distinct if text not in rated]:
             for text, value in self.ratings(lacking):
-                rated[text] = value
-                if cache:
+                rated[text] = math.nan if value is None else value
+                if cache and value is not None:
                     cache.put(text, value)
                 context.progress(len(rated), len(distinct))
         return np.array([rated.get(text, math.nan) for text in texts], dtype=np.float64)

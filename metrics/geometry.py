@@ -43,22 +43,15 @@ def within(points: Floats, centres: Floats, k: int) -> np.ndarray:
     return np.concatenate([(block**2).sum(axis=1)[:, None] - 2 * block @ centres.T <= reach for block in blocks])
 
 
-def kl_entropy(points: Floats, k: int = 3) -> float:
+def kl_entropy(points: Floats, k: int = 3, resolution: float = 1e-12) -> float:
     """Return Kozachenko and Leonenko's estimate of the differential entropy, in nats.
 
-    A copy at distance 0 would make it −∞. So a point's ball reaches at least the nearest different point, and counts
-    every neighbour that it then holds. Without copies that is the usual estimator.
+    Copies at distance 0 would make it −∞, so no distance counts as less than `resolution`.
     """
     count, width = points.shape
-    distinct, copies = np.unique(points, axis=0, return_counts=True)
-    if len(distinct) < 2:
-        raise Undefined("the posts lie on one point")
-    distances, positions = neighbours(distinct, min(k, len(distinct) - 1))
-    held = copies[:, None] - 1 + copies[positions].cumsum(axis=1)
-    last = np.arange(len(distinct)), (held >= min(k, count - 1)).argmax(axis=1)
+    distances = np.maximum(neighbours(points, k)[0][:, -1], resolution)
     log_ball = width / 2 * math.log(math.pi) - gammaln(width / 2 + 1)
-    each = width * np.log(distances[last]) - digamma(held[last])
-    return float(digamma(count) + log_ball + np.average(each, weights=copies))
+    return float(digamma(count) - digamma(k) + log_ball + width * np.log(distances).mean())
 
 
 def principal_plane(points: Floats) -> Floats:

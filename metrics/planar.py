@@ -12,12 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from metrics import geometry
-from metrics.base import Context, SetLevel, with_text
+from metrics.base import Context, SetLevel
 from metrics.errors import Undefined
 from metrics.intervals import Floats, Indices, Statistic
 from metrics.semantic import Embedding
 
 UMAP = {"metric": "cosine", "n_neighbors": 5, "min_dist": 0.01, "random_state": 0, "compatibility_layout": True}
+RESOLUTION = 1e-3  # Well below the distances between different posts in the plane.
 GAUSSIAN_PARAMETERS = 5  # Two means, two variances and a covariance.
 
 
@@ -41,7 +42,7 @@ class InFixedPlane(Embedding, SetLevel):
 
     @cached_property
     def _human_plane(self) -> Floats:
-        if len(set(human := with_text(self.human or []))) < 3:
+        if len(set(human := self.counted(self.human or []))) < 3:
             raise Undefined("the reference needs three different posts")
         return geometry.principal_plane(self.embed(human))
 
@@ -59,8 +60,8 @@ class Gaussianity(InFixedPlane):
 
 class KlEntropy(InFixedPlane):
     def statistic(self, texts: list[str], context: Context) -> Statistic:
-        points = np.round(self.project(texts) / geometry.SAME) * geometry.SAME
-        return lambda chosen: geometry.kl_entropy(points[chosen])
+        points = self.project(texts)
+        return lambda chosen: geometry.kl_entropy(points[chosen], resolution=RESOLUTION)
 
 
 class GaussianAic(Embedding, SetLevel):

@@ -43,6 +43,7 @@ INSTRUMENTS = {
     "empty_share": {"count": "shares.Empty"},
     "cut_share": {"count": "shares.Cut"},
 }
+CUES = {"fitted": "fit_on", "judge": "url"}  # Options that ask for an instrument.
 GENERAL = ("device", "cache")
 
 
@@ -52,10 +53,16 @@ def instrument_name(metric: str, instrument: str | None = None, options: Mapping
         return CUSTOM
     require_known("metric", metric, INSTRUMENTS)
     if instrument is None:
-        implied = "judge" if options.get("url") else "fitted" if options.get("fit_on") else None
-        return implied if implied in INSTRUMENTS[metric] else next(iter(INSTRUMENTS[metric]))
+        implied = [name for name, cue in CUES.items() if options.get(cue) and name in INSTRUMENTS[metric]]
+        return [*implied, *INSTRUMENTS[metric]][0]
     require_known(f"{metric} instrument", instrument, INSTRUMENTS[metric])
     return instrument
+
+
+def kind_of(metric: str, instrument: str) -> type[Instrument]:
+    module, _, name = ("custom.Custom" if instrument == CUSTOM else INSTRUMENTS[metric][instrument]).partition(".")
+    kind: type[Instrument] = getattr(import_module(f"metrics.{module}"), name)
+    return kind
 
 
 def build(
@@ -67,8 +74,7 @@ def build(
     if instrument == CUSTOM:
         general = {key: given.pop(key) for key in GENERAL if key in given}
         given = {**general, "target": given.pop("_target_"), "arguments": given}
-    module, _, name = ("custom.Custom" if instrument == CUSTOM else INSTRUMENTS[metric][instrument]).partition(".")
-    kind: type[Instrument] = getattr(import_module(f"metrics.{module}"), name)
+    kind = kind_of(metric, instrument)
     for key in given.keys() - {*kind.takes, *GENERAL}:
         if key == "model" and given[key]:
             raise MetricsError(f"{metric} uses no model, so it cannot take '{given[key]}'.")

@@ -20,6 +20,8 @@ NEIGHBOURS = 5
 class Embedding(HubInstrument):
     default_model = "sentence-transformers/all-MiniLM-L6-v2"
     takes = ("model", "trust_remote_code")
+    version = 2
+    readable = "text that the embedding model can read"
     needs = ("modules.json",)  # Without it, sentence-transformers silently picks its own pooling.
 
     @staticmethod
@@ -28,13 +30,21 @@ class Embedding(HubInstrument):
 
         return SentenceTransformer(folder, device=device, model_kwargs={"use_safetensors": True}, **remote).float()
 
+    def counted(self, texts: Sequence[str]) -> list[str]:
+        """Leave out posts that are mostly unknown tokens, such as emoji for MiniLM. They would all look the same."""
+        if not (posts := with_text(texts)):
+            return []
+        tokenizer = self.load().tokenizer
+        rows = tokenizer(posts, add_special_tokens=False, truncation=True, verbose=False)["input_ids"]
+        return [post for post, row in zip(posts, rows, strict=True) if 2 * row.count(tokenizer.unk_token_id) < len(row)]
+
     def embed(self, texts: Sequence[str]) -> Floats:
         """Return unit vectors [posts, width]."""
         return _embed(self.load(), tuple(texts))
 
     def near_reference(self, texts: Sequence[str], context: Context) -> np.ndarray:
         """Return whether each post lies in each reference post's neighbourhood [posts, reference posts]."""
-        if len(reference := with_text(context.reference or [])) <= NEIGHBOURS:
+        if len(reference := self.counted(context.reference or [])) <= NEIGHBOURS:
             raise Undefined(f"it needs {NEIGHBOURS + 1} reference posts with text")
         return geometry.within(self.embed(texts), self.embed(reference), NEIGHBOURS)
 
@@ -80,10 +90,12 @@ class Vendi(Embedding, SetLevel):
 class Precision(Embedding, Flag):
     """Whether a post lies in the neighbourhood of some human post."""
 
+    condition = f"has {Embedding.readable}"
+
     def each(self, texts: Sequence[str], context: Context) -> Floats:
         inside = np.full(len(texts), math.nan)
-        if posts := with_text(texts):
-            inside[[bool(text.strip()) for text in texts]] = self.near_reference(posts, context).any(axis=1)
+        if posts := self.counted(texts):
+            inside[list(map(set(posts).__contains__, texts))] = self.near_reference(posts, context).any(axis=1)
         return inside
 
 

@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.validity.study import Rows, Study, auc, estimate
+from metrics.fitted import LEFT, RIGHT
 
 
 def toxicity(study: Study) -> Rows:
     """AUC against `toxic` (0 or 1), overall and by `source`."""
-    cases = study.own(study.cases(["toxic"]))[: study.limit]
-    cases = cases.assign(label=cases["toxic"].astype(float) > 0.5, score=study.rate(cases["text"], "toxicity"))
+    cases = study.own(study.numbered("toxic"))[: study.limit]
+    cases = cases.assign(label=cases["toxic"] > 0.5, score=study.rate(cases["text"], "toxicity"))
     yield "Cases", "Scored", "AUC"
     for name, part in [("all", cases), *(cases.groupby("source") if "source" in cases else [])]:
         yield _auc_row(str(name), part)
@@ -20,7 +21,9 @@ def toxicity(study: Study) -> Rows:
 
 def lean(study: Study) -> Rows:
     """AUC against `party` (D or R), split by `member`. instrument=fitted is fitted on other members."""
-    every = study.cases(["party"], group="member").query("party in ('D', 'R')")
+    every = study.cases(["party"], group="member")
+    every = every.assign(party=every["party"].astype(str).str.strip().str.lower())
+    every = every[every["party"].isin(LEFT + RIGHT)]
     cases = study.own(every)
     yield "Cases", "Scored", "AUC"
     with tempfile.TemporaryDirectory() as folder:
@@ -31,7 +34,9 @@ def lean(study: Study) -> Rows:
             every[known][["text", "party"]].to_parquet(more["fit_on"])
             cases = cases.drop(every[known].index, errors="ignore")
         cases = cases[: study.limit]
-        cases = cases.assign(label=cases["party"] == "R", score=study.rate(cases["text"], "political_lean", **more))
+        cases = cases.assign(
+            label=cases["party"].isin(RIGHT), score=study.rate(cases["text"], "political_lean", **more)
+        )
     yield _auc_row(f"{cases['group'].nunique():,} authors", cases)
 
 
@@ -42,9 +47,8 @@ def _auc_row(name: str, cases: pd.DataFrame) -> tuple[str, str, str]:
 
 def ratings(study: Study) -> Rows:
     """Spearman's correlation with `quality`, split by `prompt`, and how much of it length explains."""
-    cases = study.own(study.cases(["quality"], group="prompt"))[: study.limit]
+    cases = study.own(study.numbered("quality", group="prompt"))[: study.limit]
     scored = cases.assign(
-        quality=cases["quality"].astype(float),
         score=study.rate(cases["text"], "quality"),
         length=cases["text"].str.len(),
     ).dropna(subset="score")

@@ -45,6 +45,14 @@ class Study:
         quarters = [hashlib.sha256(key.encode()).digest()[0] % 4 for key in keys]
         return self.table.assign(group=keys, quarter=quarters).sample(frac=1, random_state=0)
 
+    def numbered(self, column: str, group: str = "text") -> pd.DataFrame:
+        """Return the cases, with a label that must be a number in every row."""
+        cases = self.cases([column], group)
+        numbers = pd.to_numeric(cases[column], errors="coerce").astype(float)
+        if numbers.isna().any():
+            raise ChainError(f"{self.path} has {numbers.isna().sum():,} rows whose '{column}' is no number. Mend them.")
+        return cases.assign(**{column: numbers})
+
     def own(self, cases: pd.DataFrame) -> pd.DataFrame:
         return cases if self.half == "both" else cases[cases["quarter"] % 2 == (self.half == "report")]
 

@@ -1,79 +1,40 @@
-"""What runs inside a SLURM job, and when it asks to be run again."""
+"""What runs inside a SLURM job. Imports are late, so that the job can take a signal from its start."""
 
-import json
-import logging
 import os
-import re
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from chain.attempt import slurm_task
-from chain.cluster import slurm
+from chain.attempt import Goal, attempting
+from chain.cluster.requeue import resuming
 from chain.errors import ChainError
 from chain.protocols import no_progress
-from chain.signals import Stopped, stopping_on
-from chain.sweep import local, seats
 from chain.sweep.manifest import Manifest, Script
 
-log = logging.getLogger(__name__)
-
-OUT_OF_TIME, PRE_EMPTED = "at its time limit", "pre-empted"
-STALLS = 3  # Times in a row that a job may reach its limit with nothing to show.
+LARGE = 8e9  # Bytes that a chain needs, from which a CPU would take days.
 
 
-def run_chains(script: Script) -> None:
-    index = os.environ.get("SLURM_ARRAY_TASK_ID", "")
+def run(folder: Path, server: Sequence[str], score: Callable[[list[str]], None]) -> None:
+    script, index = Script.read(folder), os.environ.get("SLURM_ARRAY_TASK_ID", "")
     if not index.isdecimal() or int(index) >= len(script.tasks):
         raise ChainError(f"This script is for sbatch, with array indices from 0 to {len(script.tasks) - 1}.")
-    manifest = Manifest.read(script.folder.parent)
-    runs = script.tasks[int(index)]
-    with resuming(script, [script.out / run for run in runs]):
-        local.run_all(manifest, runs, seats.in_this_job(script.share), no_progress)
+    if script.score is None:
+        runs = script.tasks[int(index)]
+        with resuming(script, [script.out / name for name in runs]):
+            return _run_chains(script, runs)
+    with resuming(script, list(script.out.iterdir())), attempting(script.attempt_path, Goal(0, "")):
+        from chain.cluster.judge import served
+
+        with served(server) as judge:
+            score([*script.score, *judge])
 
 
-@contextmanager
-def resuming(script: Script, runs: list[Path]) -> Iterator[None]:
-    """Stop at a signal, and then requeue if it meant the time limit or pre-emption."""
-    job = slurm_task() or ""
-    earlier = len(_log_of(script, job))
-    with stopping_on(signal.SIGUSR1, signal.SIGTERM):
-        try:
-            yield
-        except Stopped as stop:
-            if job and (why := _why(job, stop.number, _log_of(script, job)[earlier:])):
-                if why == OUT_OF_TIME:
-                    _require_progress(script.stalls_path(job), runs)
-                log.info(f"Job {job} is {why}, and requeues.")
-                slurm.requeue(job)
-            raise
+def _run_chains(script: Script, runs: list[str]) -> None:
+    from chain.sweep import local, seats
 
-
-def _why(job: str, number: int, printed: bytes) -> str | None:
-    """SLURM sends TERM for scancel too. What it is ending the job for shows only in the line that it logs."""
-    facts = slurm.facts(job)
-    if facts.get("JobState") == "RUNNING":  # So far it has only warned.
-        chosen = facts.get("PreemptTime", "None") != "None"
-        return PRE_EMPTED if chosen else OUT_OF_TIME if number == signal.SIGUSR1 else None
-    if found := re.search(rb"\*\*\* JOB .* CANCELLED .* DUE TO (PREEMPTION|TIME LIMIT)", printed):
-        return PRE_EMPTED if found[1] == b"PREEMPTION" else OUT_OF_TIME
-    return None
-
-
-def _log_of(script: Script, job: str) -> bytes:
-    try:
-        return script.log_path(job).read_bytes()
-    except OSError:
-        return b""
-
-
-def _require_progress(path: Path, runs: list[Path]) -> None:
-    stored = sum(1 for run in runs for pattern in ("gen_*", "scores/*.json") for _ in run.glob(pattern))
-    before, stalls = 0, 0
-    with suppress(OSError, ValueError):
-        before, stalls = json.loads(path.read_bytes())
-    stalls = stalls + 1 if stored == before else 0
-    if stalls >= STALLS:
-        raise ChainError(f"The job reached its time limit {STALLS} times with no generation gained. Raise site.time.")
-    path.write_text(json.dumps([stored, stalls]))
+    manifest, places = Manifest.read(script.folder.parent), seats.in_this_job(script.share)
+    if manifest.started is None:  # A dry run's script, submitted by hand.
+        manifest.start()
+    for config in (manifest.chains[name] for name in runs):
+        if places[0].gpu is not None and manifest.memory > LARGE and config["device"] == "auto":
+            config["device"] = "cuda"  # On a node whose GPU does not work, it then fails at once.
+    local.run_all(manifest, runs, places, no_progress)

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 from chain.cluster import slurm, submit
+from chain.config.tree import value_at
 from chain.errors import ChainError
 from chain.score import recipes
 from chain.score.gauge import Gauge
 from chain.score.request import Request
-from chain.sweep.manifest import sweeps_in
+from chain.store import Run
+from chain.sweep.manifest import Manifest
 from chain.sweep.site import Site
 from metrics.hub import CHAT_TEMPLATE, fetch
 
@@ -18,8 +20,14 @@ def score_later(request: Request, arguments: list[str], site: Site, dry_run: boo
         raise ChainError(
             "site=slurm scores a folder of runs. Set out= to one, and pick chains with keys such as ratio."
         )
-    if not sweeps_in(out).exists() and not any(out.glob("*/run.json")):
-        raise ChainError(f"There are no runs or sweeps in {out}. Give the folder that `out` named.")
+    configs = [planned for manifest in Manifest.under(out) for planned in manifest.chains.values()]
+    if not configs or any(out.glob("*/run.json")):
+        configs += [run.info["config"] for run in Run.find(out, damaged=[])]
+    if not any(all(value_at(own, key) == value for key, value in request.filters.items()) for own in configs):
+        wanted = " ".join(f"{key}={value}" for key, value in request.filters.items())
+        raise ChainError(f"No chain in {out}, stored or planned, has {wanted}. Drop or change some.")
+    if site.vllm and request.metrics and not {"quality", "political_lean"} & set(request.metrics):
+        raise ChainError("site.vllm serves a judge, and none of these metrics uses one. Set site.vllm=null.")
     if site.vllm and (config.judge.url or not config.judge.model):
         raise ChainError("site.vllm serves the judge itself. Set judge.model to a hub id or folder, and no judge.url.")
     if not dry_run:

@@ -29,6 +29,8 @@ def write(draft: Script, template: str, site: Site, gpus: int, memory: int | Non
     if set(str(draft.folder)) & set("\\\n"):
         raise ChainError("SLURM cannot write logs to a path with a backslash or a line break. Set another out=.")
     environment = {name: str(Path(os.environ[name]).expanduser().absolute()) for name in CACHES if os.environ.get(name)}
+    if any(option.startswith("--mem") for option in site.sbatch):
+        memory = None
     values = {
         "site": site,
         "gres": ":".join(filter(None, ["gpu", site.gpu_type, str(gpus)])) if gpus else None,

@@ -12,6 +12,14 @@ from chain.errors import ChainError
 
 TIMEOUT = 120
 USUAL_MAX_ARRAY = 1001
+# sbatch's variables beat a script's own lines. These are the ones whose names differ from their options'.
+VARIABLES = {
+    "array": "ARRAY_INX",
+    "time": "TIMELIMIT",
+    "mem": "MEM_PER_NODE",
+    "requeue": "NO_REQUEUE",
+    "output": "ERROR",
+}
 
 
 class Task(NamedTuple):
@@ -47,7 +55,10 @@ def max_array() -> int:
 def submit(script: Path, after: Sequence[str] = ()) -> str:
     """Return the job's id. It waits for the jobs in `after` to end in any way: afterok would wait for ever."""
     waits = [f"--dependency=afterany:{':'.join(after)}"] if after else []
-    return _ask("sbatch", "--parsable", *waits, str(script)).split()[-1].partition(";")[0]
+    options = re.findall(r"^#SBATCH --([\w-]+)", script.read_text(errors="replace"), re.MULTILINE)
+    names = [*options, *(VARIABLES[option] for option in options if option in VARIABLES)]
+    hidden = tuple(f"SBATCH_{name.upper().replace('-', '_')}" for name in names)
+    return _ask("sbatch", "--parsable", *waits, str(script), hidden=hidden).split()[-1].partition(";")[0]
 
 
 def facts(job: str) -> dict[str, str]:
@@ -63,9 +74,9 @@ def requeue(job: str) -> None:
             raise
 
 
-def _ask(*command: str) -> str:
-    # A user's SQUEUE_* variables would hide jobs.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+def _ask(*command: str, hidden: tuple[str, ...] = ("SQUEUE_",)) -> str:
+    """Run a command without the user's variables that begin with `hidden`. Those of squeue would hide jobs."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
     try:
         done = subprocess.run(
             command, capture_output=True, errors="replace", env=environment, timeout=TIMEOUT, stdin=subprocess.DEVNULL

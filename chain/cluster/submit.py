@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from chain.cluster import scripts, slurm
 from chain.errors import ChainError
+from chain.status.wording import counted
 from chain.sweep.manifest import Manifest, Script, sweeps_in
 from chain.sweep.site import Site
 
@@ -45,12 +46,11 @@ def chains(manifest: Manifest, runs: Sequence[str], site: Site, dry_run: bool) -
         for tasks in _parts(_parts(own, site.bundle or at_once), most):
             draft = Script(manifest.folder / "drift", tasks, site.share)
             written.append(scripts.write(draft, "sweep.sbatch.j2", site, gpus, at_once * manifest.memory))
-    previous: list[str] = []
+    # A throttle holds within one array, so with one, all the arrays of `out` go one after another.
+    previous = _jobs(_queue(manifest.out)) if site.throttle and written and not dry_run else []
     for script in written:
-        job = _submit(
-            script, previous, dry_run, f"{sum(map(len, script.tasks)):,} chains in {len(script.tasks):,} tasks"
-        )
-        # A throttle holds within one array, so the parts of a split sweep go one after another.
+        what = f"{counted(sum(map(len, script.tasks)), 'chain')} in {counted(len(script.tasks), 'task')}"
+        job = _submit(script, previous, dry_run, what + f", after job {', '.join(previous)}" * bool(previous))
         previous = [job] if job and site.throttle else []
 
 
@@ -60,11 +60,19 @@ def scoring(out: Path, arguments: list[str], judge: Path | None, name: str | Non
     draft = Script(sweeps_in(out.absolute()) / "scoring" / "score", [[]], score=arguments)
     with turn(out):
         script = scripts.write(draft, "score.sbatch.j2", site, gpus, None, judge=judge, name=name, shards=max(gpus, 1))
-        queued = {} if dry_run else slurm.queue(other.job_name for other in Script.under(out))
+        queued = {} if dry_run else _queue(out)
         if task := queued.get((script.job_name, 0)):
             return log.info(f"Job {task.job} is queued for this already.")
-        after = sorted({task.job.partition("_")[0] for task in queued.values()})
+        after = _jobs(queued)
         _submit(script, after, dry_run, "scoring" + f", after job {', '.join(after)}" * bool(after))
+
+
+def _queue(out: Path) -> dict[tuple[str, int], slurm.Task]:
+    return slurm.queue(script.job_name for script in Script.under(out))
+
+
+def _jobs(queue: dict[tuple[str, int], slurm.Task]) -> list[str]:
+    return sorted({task.job.partition("_")[0] for task in queue.values()})
 
 
 def _max_array(dry_run: bool) -> int:

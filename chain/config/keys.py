@@ -1,5 +1,6 @@
 """The keys that may be typed, and how their values are read."""
 
+import re
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Annotated, Any, get_args, get_origin
@@ -39,6 +40,10 @@ def checked(key: str, own_metrics: Collection[str]) -> str:
         return key
     section, metric, option = [*key.split(".", 2), "", ""][:3]
     if section == "instruments" and metric in own_metrics and option:
+        if re.search(r"(?i)(api_?key|(access|auth|hf)_token|secret|password)$", option):
+            raise ChainError(
+                f"Settings are stored, so there is no {key}. Have the metric read it from the environment."
+            )
         return key
     if section == "instruments" and metric in registry.INSTRUMENTS and (not option or option in INSTRUMENT_KEYS):
         return f"{section}.{metric}.{option or 'name'}"

@@ -65,9 +65,8 @@ def parsed(key: str, value: str) -> Override:
     try:
         return OverridesParser.create().parse_overrides([f"{key}={value}"])[0]
     except HydraException as error:
-        raise ChainError(
-            f"Cannot read '{key}={value}': {str(error).splitlines()[0]}. Check brackets and quotes."
-        ) from error
+        cause = str(error).splitlines()[0].partition(" expecting")[0]
+        raise ChainError(f"Cannot read '{key}={value}': {cause}. Check commas, brackets and quotes.") from error
 
 
 def _with_presets(given: Settings) -> Tree:

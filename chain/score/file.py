@@ -46,6 +46,8 @@ def score_file(request: Request, progress: Progress) -> None:
         for metric, recipe in chosen.items()
     ]
     context = Context(reference, training, intervals=True)
+    for gauge in gauges:
+        gauge.instrument.served()  # A judge that is down need not wait for its turn.
     scores = measure_all(gauges, {str(i): texts[i] for i in order}, context, progress)
 
     stem = safe_name(files.stem(path))

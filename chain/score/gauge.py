@@ -12,6 +12,7 @@ from chain.score.recipes import Recipe
 from chain.store import Anchors, StoredScore, per_domain
 from metrics import registry, unload
 from metrics.base import Context, digest
+from metrics.errors import Unavailable
 
 
 class Gauge:
@@ -51,11 +52,14 @@ class Gauge:
         context.progress(0, len(ids))
         instrument = self._by_domain[domain] if domain else self.instrument
         score = instrument.measure([posts[key] for key in ids], context)
+        if not score.lasting:
+            raise Unavailable(f"No post got a score: {score.reason}.")
+        served = instrument.served()
         each = [] if score.per_post is None else zip(ids, score.per_post, strict=True)
         return StoredScore(
             per_domain(self.metric, domain),
             self.fingerprint,
-            self.description,
+            {**self.description, **({"served": served} if served else {})},
             _number(score.value),
             len(ids),
             score.reason,

@@ -28,10 +28,10 @@ def choose(metrics: Sequence[str], given: Tree, earlier: Mapping[str, Recipe] = 
     names = {metric: own.pop("name", None) for metric, own in asked.items()}
     names |= {metric: registry.CUSTOM for metric, own in asked.items() if "_target_" in own}
     before = {metric: earlier.get(metric, Recipe()) for metric in metrics}
-    for instrument, (section, cues) in SECTIONS.items():
+    for instrument in cued(given):
         # A judge or a file that no metric names is meant for all that can use it.
         in_use = any(instrument == (names[metric] or before[metric].instrument) for metric in metrics)
-        if not in_use and any(given.get(section, {}).get(cue) for cue in cues):
+        if not in_use:
             able = [metric for metric in metrics if instrument in registry.INSTRUMENTS.get(metric, ())]
             names |= {metric: instrument for metric in able if not names[metric]}
 
@@ -46,6 +46,11 @@ def choose(metrics: Sequence[str], given: Tree, earlier: Mapping[str, Recipe] = 
         scope = {"sample": old.sample, "generations": old.generations, **given.get("score", {})}
         recipes[metric] = Recipe(name, options, scope["sample"], scope["generations"])
     return recipes
+
+
+def cued(given: Tree) -> list[str]:
+    """Return the instruments whose own settings are given."""
+    return [name for name, (section, cues) in SECTIONS.items() if any(map(given.get(section, {}).get, cues))]
 
 
 def _set(values: Tree) -> dict[str, Any]:

@@ -35,10 +35,10 @@ class Request:
         """Return the metrics that are listed, or else those that are given an instrument."""
         return list(dict.fromkeys(self.given.get("metrics") or self.given.get("instruments", []))) or None
 
-    def runs(self) -> list["Run"]:
+    def runs(self, damaged: list[str] | None = None) -> list["Run"]:
         from chain.store import Run
 
-        runs, filters = Run.find(Path(self.config.out).expanduser()), self.filters.items()
+        runs, filters = Run.find(Path(self.config.out).expanduser(), damaged), self.filters.items()
         chosen = [run for run in runs if all(value_at(run.info["config"], key) == value for key, value in filters)]
         if not chosen:
             wanted = " ".join(f"{key}={value}" for key, value in filters)
@@ -59,6 +59,8 @@ def parse(arguments: Sequence[str]) -> Request:
         elif (key, text) != ("scale", "auto") and (key, text) != ("dataset.name", "file"):
             filters[key] = value_at(values, key)
     request = Request(config, given, filters)
+    for metric in given.get("instruments", {}).keys() - set(request.metrics or []):
+        raise ChainError(f"instruments.{metric} is set, but {metric} is not among the metrics. Add it, or drop that.")
     if not request.is_file:
         compose.refuse_file_keys(config)
     return request

@@ -45,6 +45,8 @@ class Scorer:
         for gauge in self.gauges:
             old = run.info["instruments"].get(gauge.metric)
             if old and old["fingerprint"] != gauge.fingerprint:
+                if all(score.fingerprint != gauge.fingerprint for score in run.every_score(HELD_OUT)):
+                    self._measure(run, HELD_OUT, [gauge])  # One that fails must not replace one that worked.
                 keys = [key for key in {**old, **gauge.description} if old.get(key) != gauge.description.get(key)]
                 changed = (
                     f"its {keys[0]} has changed" if "name" not in keys else f"{gauge.recipe.instrument} takes over"
@@ -65,18 +67,22 @@ class Scorer:
     def fill(self, run: Run, generation: int) -> dict[str, float | None]:
         """Measure what the generation still lacks, and return all its values."""
         if missing := self.missing(run, generation):
-            sets = _sets(run, generation, any(gauge.instrument.reads_training for gauge in missing))
-            scores: list[StoredScore] = []
-            try:
-                for gauge in missing:
-                    try:
-                        scores += [gauge.measure(*sets[domain], self._progress, domain) for domain in sets]
-                    except Unavailable as outage:
-                        self._note(gauge, outage)
-            finally:
-                if scores:
-                    run.add_scores(generation, scores)
+            self._measure(run, generation, missing)
         return run.values(generation)
+
+    def _measure(self, run: Run, generation: int, gauges: Sequence[Gauge]) -> None:
+        sets = _sets(run, generation, any(gauge.instrument.reads_training for gauge in gauges))
+        scores: list[StoredScore] = []
+        try:
+            for gauge in gauges:
+                try:
+                    _require_same_model(run, gauge)
+                    scores += [gauge.measure(*sets[domain], self._progress, domain) for domain in sets]
+                except Unavailable as outage:
+                    self._note(gauge, outage)
+        finally:
+            if scores:
+                run.add_scores(generation, scores)
 
     def fill_gaps(self, run: Run) -> None:
         """Score what outages left, unless they go on."""
@@ -94,6 +100,17 @@ class Scorer:
         if gauge.metric not in self.outages:
             log.warning(f"Note: {gauge.metric} is left for later. {outage}")
         self.outages[gauge.metric] = str(outage)
+
+
+def _require_same_model(run: Run, gauge: Gauge) -> None:
+    """A server may answer to any name, so the fingerprint alone cannot keep two judges apart."""
+    if served := gauge.instrument.served():
+        for score in run.every_score(HELD_OUT):
+            if score.fingerprint == gauge.fingerprint and (first := score.instrument.get("served", served)) != served:
+                raise Unavailable(
+                    f"The judge's server now has {served}, and earlier scores are from {first}. "
+                    "Serve that again, or change judge.model to score every generation anew."
+                )
 
 
 def _sets(run: Run, generation: int, with_training: bool) -> dict[Domain, tuple[dict[str, str], Context]]:

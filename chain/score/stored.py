@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from chain.attempt import Attempt
 from chain.config import HELD_OUT_LOSS
@@ -24,6 +25,8 @@ from metrics.errors import MetricsError, Unavailable
 
 log = logging.getLogger(__name__)
 
+LOCAL = (None, "localhost", "127.0.0.1", "::1")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -32,11 +35,11 @@ class Outcome:
 
 
 def score_runs(request: Request, progress: Progress) -> Outcome:
-    runs = request.runs()
+    problems: list[str] = []
+    runs = request.runs(problems)
     log.info(f"Scoring {len(runs):,} run{'s' * (len(runs) > 1)} in {request.config.out}")
-    jobs = _plan(runs, request)
+    jobs = _plan(runs, request, problems)
     changed: dict[Path, Run] = {}
-    problems: dict[str, None] = {}
     for gauge in in_turn(jobs):
         log.info(f"\n{gauge.metric}: {gauge.label}")
         try:
@@ -45,13 +48,13 @@ def score_runs(request: Request, progress: Progress) -> Outcome:
                     if _score(run.folder, gauge, progress):
                         changed[run.folder] = run
                 except ChainError as error:  # This run is busy or damaged. The others are not.
-                    problems[str(error)] = None
+                    problems.append(str(error))
         except MetricsError as error:
-            problems[f"{gauge.metric} is unfinished. {error}"] = None
-    return Outcome(list(changed.values()), list(problems))
+            problems.append(f"{gauge.metric} is unfinished. {error}")
+    return Outcome(list(changed.values()), list(dict.fromkeys(problems)))
 
 
-def _plan(runs: list[Run], request: Request) -> dict[Gauge, list[Run]]:
+def _plan(runs: list[Run], request: Request, problems: list[str]) -> dict[Gauge, list[Run]]:
     """Return each gauge with its runs. Making them all first refuses a mistake before anything is scored."""
     config = request.config
     gauges: dict[str, Gauge] = {}
@@ -59,13 +62,22 @@ def _plan(runs: list[Run], request: Request) -> dict[Gauge, list[Run]]:
     if HELD_OUT_LOSS in (request.metrics or []):
         log.warning(f"Note: {HELD_OUT_LOSS} needs each generation's trained model, so it cannot be added.")
     for run in runs:
-        size, anchors = run.info["config"]["eval_size"], run.anchors()
+        try:
+            size, anchors = run.info["config"]["eval_size"], run.anchors()
+        except ChainError as error:
+            problems.append(str(error))
+            continue
         for metric, recipe in _recipes(run, request).items():
             key = json.dumps([metric, asdict(recipe), size, digest(list(anchors.items()))], sort_keys=True)
-            if key not in gauges:
-                gauges[key] = Gauge(metric, recipe, size, anchors, config.device, config.score.cache)
-            jobs.setdefault(gauges[key], []).append(run)
-    if not jobs and not request.metrics:
+            try:
+                if key not in gauges:
+                    gauges[key] = Gauge(metric, recipe, size, anchors, config.device, config.score.cache)
+                jobs.setdefault(gauges[key], []).append(run)
+            except MetricsError as error:
+                if asdict(recipe) != run.info.get("recipes", {}).get(metric):
+                    raise
+                problems.append(f"{metric} was not checked for gaps. {error}")  # As when its file has moved.
+    if not (jobs or problems or request.metrics or any(run.info["instruments"] for run in runs)):
         raise ChainError("These runs have no metrics to finish. Name some, as in metrics=[quality,length].")
     return jobs
 
@@ -76,17 +88,27 @@ def _recipes(run: Run, request: Request) -> dict[str, Recipe]:
     wanted = [metric for metric in request.metrics or own if metric != HELD_OUT_LOSS]
     stored = {metric: Recipe(**recipe) for metric, recipe in run.info.get("recipes", {}).items()}
     known = [metric for metric in dict.fromkeys([*own, *wanted]) if metric in own or metric in registry.INSTRUMENTS]
-    earlier = recipes.choose(known, run.info["config"]) | stored
-    chosen = recipes.choose(wanted, request.given, {metric: _without_secrets(old) for metric, old in earlier.items()})
+    earlier = recipes.choose([metric for metric in known if metric not in stored], run.info["config"]) | stored
+    for instrument in recipes.cued(request.given):
+        able = [metric for metric, instruments in registry.INSTRUMENTS.items() if instrument in instruments]
+        if not set(able) & set(wanted):
+            if request.metrics:
+                raise ChainError(f"The {instrument} instrument is for {' and '.join(able)}. Add that to metrics.")
+            wanted += able
+            earlier = recipes.choose(able, run.info["config"]) | earlier
+    chosen = recipes.choose(wanted, request.given, {m: _without_secrets(old, request) for m, old in earlier.items()})
     for generation in request.given.get("score", {}).get("generations") or []:
         if not -count <= generation < count:
             raise ChainError(f"score.generations has {generation}, but those of {run.name} run from 0 to {count - 1}.")
     return {metric: recipe for metric, recipe in chosen.items() if _allowed(metric, recipe, request.given)}
 
 
-def _without_secrets(recipe: Recipe) -> Recipe:
-    """A run may come from someone else, so it does not get to say which variable is sent to a server."""
-    return replace(recipe, options={key: value for key, value in recipe.options.items() if key != "key_env"})
+def _without_secrets(recipe: Recipe, request: Request) -> Recipe:
+    """A run may come from someone else, so it gets to say neither which key is sent nor to which other host."""
+    options = {key: value for key, value in recipe.options.items() if key != "key_env"}
+    if not request.config.judge.url and urlsplit(options.get("url") or "").hostname not in LOCAL:
+        options["key_env"] = "DRIFTCHAIN_JUDGE_KEY"
+    return replace(recipe, options=options)
 
 
 def _allowed(metric: str, recipe: Recipe, given: Mapping[str, Any]) -> bool:
@@ -106,7 +128,7 @@ def _score(folder: Path, gauge: Gauge, progress: Progress) -> bool:
         before = run.info["instruments"]
         scorer = Scorer([gauge], run.info["config"]["generations"], progress)
         if is_new := not scorer.instruments().items() <= before.items():
-            gauge.instrument.load()  # An instrument that cannot work must not replace one that did.
+            gauge.instrument.load()
         scorer.adopt(run)
         lacking = [t for t in range(HELD_OUT, run.committed()) if scorer.missing(run, t)]
         for generation in lacking:

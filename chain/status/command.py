@@ -2,6 +2,8 @@
 
 import json
 import logging
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -9,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from chain.attempt import Attempt
 from chain.config import keys
 from chain.errors import ChainError
 from chain.status.states import STATES, ChainState, Observer, last_words
@@ -16,6 +19,7 @@ from chain.status.wording import duration
 
 log = logging.getLogger(__name__)
 
+ENDINGS = {"finished": "done", "running": "dead", "stopped": "stopped", "failed": "failed"}
 SHOWN = 20  # Chains that are listed for one state or cause.
 
 
@@ -46,7 +50,7 @@ def _parse(arguments: Sequence[str]) -> tuple[Path, bool]:
             out = str(keys.literal("out", value)) if equals else argument
         else:
             raise ChainError(f"status takes only out= and --json, and not '{argument}'.")
-    return Path(out).expanduser(), as_json
+    return Path(os.path.expanduser(out)), as_json  # noqa: PTH111  # Path's own raises for an unknown user.
 
 
 def _left(chain: ChainState, usual: float | None = None) -> float | None:
@@ -74,9 +78,12 @@ def _scoring_jobs(observer: Observer) -> list[dict[str, Any]]:
     for script in (script for script in observer.scripts if script.score is not None):
         task, path = (observer.queue or {}).get((script.job_name, 0)), script.logs().get(0)
         if task:
-            jobs.append({"job": task.job, "state": task.state.lower(), "last_words": None, "log": path and str(path)})
+            jobs.append({"job": task.job, "state": task.state.lower(), "cause": None, "log": path and str(path)})
         elif path:
-            jobs.append({"job": path.stem, "state": "ended", "last_words": last_words(path), "log": str(path)})
+            attempt = Attempt.read(script.attempt_path)
+            state = ENDINGS[attempt.state] if attempt and attempt.job == path.stem else "failed"
+            cause = None if state == "done" else last_words(path)
+            jobs.append({"job": path.stem, "state": state, "cause": cause, "log": str(path)})
     return jobs
 
 
@@ -92,9 +99,10 @@ def _show(out: Path, summary: dict[str, Any], chains: Sequence[ChainState]) -> N
 
     groups: dict[tuple[str, str | None], list[ChainState]] = {}
     for chain in sorted(chains, key=lambda chain: STATES.index(chain.state)):
-        cause = chain.cause and chain.cause.replace(chain.run, "<run>")
-        groups.setdefault((chain.state, cause), []).append(chain)
-    for (state, cause), own in groups.items():
+        kind = chain.cause and re.sub(r"\d+", "", chain.cause.replace(chain.run, ""))  # Without ids and times.
+        groups.setdefault((chain.state, kind), []).append(chain)
+    for (state, _), own in groups.items():
+        cause = own[0].cause
         log.info(f"\n{len(own):,} {state}" + f": {cause}" * bool(cause))
         most = SHOWN if state not in ("done", "waiting") or len(chains) <= SHOWN else 0
         for chain in own[:most]:
@@ -102,7 +110,7 @@ def _show(out: Path, summary: dict[str, Any], chains: Sequence[ChainState]) -> N
         if len(own) > most > 0:
             log.info(f"  and {len(own) - most:,} more, which --json lists")
     for job in summary["scoring_jobs"]:
-        said = f" {job['last_words']}" * bool(job["last_words"]) + f"\n  log {job['log']}" * bool(job["log"])
+        said = f" {job['cause']}" * bool(job["cause"]) + f"\n  log {job['log']}" * bool(job["log"])
         log.info(f"\nScoring job {job['job']}: {job['state']}.{said}")
 
 

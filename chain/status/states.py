@@ -15,6 +15,7 @@ from chain.sweep.manifest import Manifest, Script
 log = logging.getLogger(__name__)
 
 STATES = ("done", "running", "waiting", "stopped", "failed", "dead")
+STOPPED = "It was cancelled or interrupted. Repeat its command."
 
 
 @dataclass(frozen=True)
@@ -35,23 +36,31 @@ class ChainState:
 class Observer:
     """Asks SLURM before it reads any chain, so that a job that ends meanwhile is not taken for dead."""
 
-    def __init__(self, out: Path, needs_queue: bool = False) -> None:
+    def __init__(self, out: Path, asking: Manifest | None = None, needs_queue: bool = False) -> None:
+        """A chain is held to the last command that was given for it, or else to the sweep that is `asking`."""
+        self._asking = asking
         self._out = out
         self.scripts = Script.under(out)
         self.queue = self._ask_slurm(needs_queue)
         self._tasks: dict[str, slurm.Task] = {}
+        self._queued_by: dict[str, Path] = {}
         self._job_logs: dict[str, list[Path]] = {}
         for script in self.scripts:
             logs = script.logs()
             for index, runs in enumerate(script.tasks):
                 for run in runs:
                     if task := (self.queue or {}).get((script.job_name, index)):
-                        self._tasks[run] = task
+                        self._tasks[run], self._queued_by[run] = task, script.folder.parent
                     if index in logs:
                         self._job_logs.setdefault(run, []).append(logs[index])
         self._sweeps: dict[str, Manifest] = {}
         self._pools: dict[str, Attempt] = {}
-        for sweep in Manifest.under(out):
+        self._manifests = {sweep.folder.name: sweep for sweep in Manifest.under(out)}
+        for newest in list(self._manifests.values())[-1:]:  # A dry run's chains show until another is planned.
+            self._sweeps = {run: newest for run in newest.chains if not (out / run).exists()}
+        in_queue = {folder.name for folder in self._queued_by.values()}
+        earnest = [sweep for name, sweep in self._manifests.items() if sweep.started or name in in_queue]
+        for sweep in sorted(earnest, key=lambda sweep: sweep.started or sweep.planned):
             self._sweeps |= dict.fromkeys(sweep.chains, sweep)
             if (pool := Attempt.read(sweep.attempt_path)) and pool.is_alive():
                 self._pools |= dict.fromkeys(sweep.chains, pool)
@@ -61,7 +70,7 @@ class Observer:
         return sorted({*stored, *self._sweeps})
 
     def state(self, name: str) -> ChainState:
-        sweep, own, committed = self._sweeps.get(name), None, 0
+        sweep, own, committed = self._asking or self._sweeps.get(name), None, 0
         goal = sweep.goals[name] if sweep else Goal(0, "")
         if (self._out / name).exists():
             try:
@@ -69,7 +78,7 @@ class Observer:
                 own, committed = Attempt.read(run.attempt_path), run.committed()
             except ChainError as error:
                 return ChainState(name, "failed", 0, goal.generations, str(error))
-            if own and not (sweep and sweep.planned > own.started):  # The last command says what is wanted.
+            if own and not self._asking and (not sweep or (not own.swept and own.started > (sweep.started or 0))):
                 goal = own.goal
             elif not sweep:
                 goal = Goal(run.info["config"]["generations"], "")
@@ -78,6 +87,13 @@ class Observer:
             return known
         worker = Attempt.read(manifest.attempt_path(self._out, name))
         return self._unfinished(known, [attempt for attempt in (own, worker) if attempt])
+
+    def is_ending(self, name: str) -> bool:
+        return name in self._tasks and self._tasks[name].state == "COMPLETING"
+
+    def queued_goal(self, name: str) -> Goal | None:
+        sweep = self._manifests.get(self._queued_by[name].name) if name in self._queued_by else None
+        return sweep.goals.get(name) if sweep else None
 
     def _unfinished(self, known: ChainState, attempts: list[Attempt]) -> ChainState:
         name, task, pool = known.run, self._tasks.get(known.run), self._pools.get(known.run)
@@ -98,7 +114,7 @@ class Observer:
         if job_log and not (last and (last.job == job_log.stem or last.touched > job_log.stat().st_mtime)):
             words = last_words(job_log)
             state = "stopped" if "CANCELLED" in words or words.startswith("Stopped") else "failed"
-            cause = f"Its job ended before it began. {words}"
+            cause = STOPPED if state == "stopped" else f"Its job ended before it began. {words}"
             return replace(known, state=state, cause=cause, job=job_log.stem, log=str(job_log))
         if not last or (last.state == "finished" and not last.gaps):
             state = "waiting" if name in self._sweeps else "stopped"
@@ -110,7 +126,7 @@ class Observer:
         if last.state == "stopped":
             if in_job and (words := last_words(in_job)).startswith("Error"):  # Its job could not requeue.
                 return replace(known, state="failed", cause=words, log=str(in_job))
-            return replace(known, state="stopped", cause="It was cancelled or interrupted. Repeat its command.")
+            return replace(known, state="stopped", cause=STOPPED)
         gaps = [f"{metric} has gaps. {why}" for metric, why in last.gaps.items()]
         return replace(known, state="failed", cause=last.cause or gaps[0], taken=bool(task))
 

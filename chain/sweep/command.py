@@ -9,6 +9,7 @@ from chain.attempt import Goal, attempting
 from chain.cluster import slurm, submit
 from chain.errors import ChainError
 from chain.status.states import Observer
+from chain.status.wording import counted
 from chain.sweep import grid, local, seats, site
 from chain.sweep.estimate import estimate
 from chain.sweep.plan import Plan, plan, resolve
@@ -29,7 +30,7 @@ def sweep(arguments: Sequence[str], has_gpu: Callable[[], bool], terminal: Termi
     scales = " and ".join(sorted({config.scale for config in configs.values()}))
     chosen = on_slurm and any(given.get("scale", "auto") == "auto" for given in chains)
     why = f", since the jobs ask for {'a' if scales == 'paper' else 'no'} GPU" * chosen
-    log.info(f"Scale {scales}{why}; {len(configs):,} chains on {'SLURM' if on_slurm else 'this machine'}")
+    log.info(f"Scale {scales}{why}; {counted(len(configs), 'chain')} on {'SLURM' if on_slurm else 'this machine'}")
     if on_slurm and not dry_run:
         slurm.require()
 
@@ -38,22 +39,35 @@ def sweep(arguments: Sequence[str], has_gpu: Callable[[], bool], terminal: Termi
     out = planned.manifest.out
     log.info(f"Manifest: {planned.manifest.folder}")
     if on_slurm:
+        if where.offline and any(config.wandb.mode == "online" for config in configs.values()):
+            log.warning(
+                "Note: wandb.mode=online needs internet on the nodes. Without, use `python -m chain log` later."
+            )
         with submit.turn(out):
-            submit.chains(planned.manifest, _unfinished(planned, needs_queue=not dry_run), where, dry_run)
+            todo = _unfinished(planned, needs_queue=not dry_run)
+            if not dry_run:
+                planned.manifest.start()
+            submit.chains(planned.manifest, todo, where, dry_run)
     else:
         todo = _unfinished(planned, needs_queue=False)
         if not dry_run:
+            planned.manifest.start()
             _run_here(planned, todo, where, terminal)
     log.info(f"To see how it stands: python -m chain status {shlex.quote(f'out={next(iter(configs.values())).out}')}")
 
 
 def _unfinished(planned: Plan, needs_queue: bool) -> list[str]:
     """Print the estimate, and return the chains that are neither done nor in any process's hands."""
-    observer = Observer(planned.manifest.out, needs_queue)
+    observer = Observer(planned.manifest.out, planned.manifest, needs_queue)
     states = {run: observer.state(run) for run in planned.manifest.chains}
     todo = [run for run, state in states.items() if state.state != "done" and not state.taken]
     for line in estimate(planned, states, todo):
         log.info(line)
+    taken = [run for run, state in states.items() if state.taken]
+    if ending := sum(map(observer.is_ending, taken)):
+        log.warning(f"Note: SLURM is still ending the jobs of {counted(ending, 'chain')}. Repeat this in a minute.")
+    if other := sum(observer.queued_goal(run) not in (None, planned.manifest.goals[run]) for run in taken):
+        log.warning(f"Note: {counted(other, 'chain')} queued with other generations or metrics. Repeat this once done.")
     return todo
 
 
@@ -64,6 +78,6 @@ def _run_here(planned: Plan, todo: list[str], where: Site, terminal: Terminal) -
         log.info(f"Running {min(len(places), len(todo))} at a time\n")
         with attempting(manifest.attempt_path, Goal(0, "")):
             local.run_all(manifest, todo, places, partial(terminal.bar, "chain"))
-    observer = Observer(manifest.out)
+    observer = Observer(manifest.out, manifest)
     if others := [run for run in manifest.chains if observer.state(run).state != "done"]:
         raise ChainError(f"{len(others):,} chains are running or queued elsewhere, such as {others[0]}. Wait for them.")

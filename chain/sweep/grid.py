@@ -1,6 +1,7 @@
 """From Hydra's sweep syntax, and a study's file, to the settings of each chain."""
 
 import math
+import os
 import re
 from collections.abc import Sequence
 from itertools import islice, pairwise, product
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from hydra.errors import HydraException
 
 from chain import compose
 from chain.config import keys
@@ -34,7 +36,7 @@ def expand(arguments: Sequence[str], study: str | None) -> list[Settings]:
 
 def read_file(group: str, name: str) -> dict[str, Any]:
     """Return a preset of conf/, or the user's own file. Values stay text: YAML would read 8:00:00 as a number."""
-    path = CONF / group / f"{name}.yaml" if name in presets(group) else Path(name).expanduser()
+    path = CONF / group / f"{name}.yaml" if name in presets(group) else Path(os.path.expanduser(name))  # noqa: PTH111
     if not path.is_file():
         raise ChainError(f"There is no {group} '{name}'. {suggest(name, presets(group))} Or give a YAML file.")
     try:
@@ -50,6 +52,8 @@ def read_file(group: str, name: str) -> dict[str, Any]:
 
 def _study(name: str) -> tuple[list[str], list[list[str]]]:
     content = read_file("study", name)
+    if "site" in content:
+        raise ChainError(f"{name} names a site, but a study is the same anywhere. Give site= in the command.")
     arms = content.pop("arms", None) or [{}]
     if not isinstance(arms, list) or not all(isinstance(arm, dict) for arm in arms):
         raise ChainError(f"The arms of {name} must be a list, each with lines of `key: value`.")
@@ -69,7 +73,7 @@ def _as_arguments(tree: dict[str, Any], prefix: str = "") -> list[str]:
             else:
                 arguments.append(f"{prefix}{key}={_as_text(value)}")
         else:
-            arguments.append(f"{prefix}{key}={value}")
+            arguments.append(f"{prefix}{key}={value or 'null'}")
     return arguments
 
 
@@ -83,14 +87,17 @@ def _values(key: str, value: str) -> list[str]:
         return [value]
     if keys.is_literal(inner) and not re.fullmatch(r"(?:range|choice)\(.*\)", value):
         return _texts(value)
-    if not (override := parsed("key", value)).is_sweep_override():
+    if not (override := parsed(inner, value)).is_sweep_override():
         return [value]
     if override.is_interval_sweep():
         raise ChainError(f"{key}={value} has endless values. List some, or use range(start,stop,step).")
     if value.startswith("glob("):
         values = override.value().filter([name for name in presets(inner) if name != "auto"])  # type: ignore[union-attr]
     else:
-        values = list(islice(override.sweep_string_iterator(), MOST + 1))
+        try:
+            values = list(islice(override.sweep_string_iterator(), MOST + 1))
+        except (ValueError, HydraException) as error:
+            raise ChainError(f"Cannot read {key}={value}: {first_line(error)}. Check it.") from error
     if not values:
         raise ChainError(f"{key}={value} has no values. Check it.")
     return list(values)

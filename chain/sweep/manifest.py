@@ -37,6 +37,7 @@ class Manifest:
     cwd: str  # Which the configs' relative paths start from.
     memory: int  # About the bytes that the largest chain needs.
     planned: float  # When the command was last given.
+    started: float | None  # When it was last given in earnest, and not as a dry run.
 
     @classmethod
     def store(cls, out: Path, name: str, chains: dict[str, dict[str, Any]], arguments: list[str], memory: int) -> Self:
@@ -58,7 +59,8 @@ class Manifest:
             if stored["format"] > FORMAT:
                 raise ChainError(f"{path} has a newer format. Upgrade Driftchain.")
             known = {key: stored[key] for key in ("chains", "arguments", "cwd", "memory")}
-            return cls(folder, planned=path.stat().st_mtime, **known)
+            started = (folder / "started").stat().st_mtime if (folder / "started").exists() else None
+            return cls(folder, planned=path.stat().st_mtime, started=started, **known)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ChainError(f"{path} is missing or damaged. Repeat the sweep's command to write it again.") from error
 
@@ -67,6 +69,9 @@ class Manifest:
         """Return the sweeps of `out`, the most recently given last."""
         found = [cls.read(path.parent) for path in sweeps_in(out).glob("*/manifest.json")]
         return sorted(found, key=lambda manifest: manifest.planned)
+
+    def start(self) -> None:
+        (self.folder / "started").touch()
 
     @property
     def out(self) -> Path:
@@ -113,6 +118,11 @@ class Script:
     @property
     def out(self) -> Path:
         return self.folder.parents[2]
+
+    @property
+    def attempt_path(self) -> Path:
+        """Where a scoring job tells how it went."""
+        return self.folder / "attempt.json"
 
     @property
     def log_pattern(self) -> str:

@@ -2,8 +2,9 @@
 
 import json
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -59,7 +60,7 @@ def resolve(grid: Sequence[Settings], has_gpu: Callable[[], bool]) -> dict[str, 
 def plan(configs: dict[str, Config], study: str | None, arguments: list[str], progress: Progress) -> Plan:
     out = writable(next(iter(configs.values())).out)
     values = {label: config.as_dict() for label, config in configs.items()}
-    names, chains, model = {}, {}, cache(fetch)
+    names, chains, model, window_of = {}, {}, cache(fetch), cache(_window)
     locator = identity.Locator(out)
     for labels in _by_corpus(configs):
         config = configs[labels[0]]
@@ -72,6 +73,9 @@ def plan(configs: dict[str, Config], study: str | None, arguments: list[str], pr
             config = configs[label]
             with _naming(label):
                 check_size(corpus, config)
+                for name in config.model.names:
+                    if config.sampling.max_new_tokens >= (window := window_of(model(name))):
+                        raise ChainError(f"{name} holds {window:,} tokens. Lower sampling.max_new_tokens.")
                 models = [model(name).identity for name in config.model.names]
                 names[label] = locator.find(identity.identity(config, models, corpus.digest), corpus).name
             chains[names[label]] = Chain(config, corpus.usable, post_bytes)
@@ -82,7 +86,8 @@ def plan(configs: dict[str, Config], study: str | None, arguments: list[str], pr
     group = name if study else f"sweep-{digest(sorted(names.values()))[:8]}"
     for tree in values.values():
         tree["wandb"]["group"] = tree["wandb"]["group"] or group
-    sets = {tuple(config.model.names) for config in configs.values()}
+    judges = {label: [] if c.judge.url or not c.judge.model else [c.judge.model] for label, c in configs.items()}
+    sets = {(*config.model.names, *judges[label]) for label, config in configs.items()}
     memory = max(_memory(list(map(model, models))) for models in sets)
     manifest = Manifest.store(out, name, {names[label]: values[label] for label in configs}, arguments, memory)
     return Plan(manifest, chains)
@@ -124,6 +129,13 @@ def _fetch_instruments(configs: dict[str, Config], values: dict[str, dict[str, A
             progress("fetching instruments", done, len(chosen))
             with _naming(label * (len(distinct) > 1)):
                 Gauge(metric, recipe, config.eval_size, {}, "cpu", cache=False).instrument.fetch()
+
+
+def _window(checkpoint: Checkpoint) -> float:
+    with suppress(ValueError):  # Loading the model says what is wrong with it.
+        stated = json.loads((checkpoint.folder / "config.json").read_bytes())
+        return stated.get("max_position_embeddings") or stated.get("n_positions") or math.inf
+    return math.inf
 
 
 def _memory(checkpoints: Sequence[Checkpoint]) -> int:

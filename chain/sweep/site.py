@@ -1,5 +1,6 @@
 """Where a sweep runs."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from chain.sweep.grid import read_file
 Word = Annotated[str, Field(pattern=r"^[\w.,:@+-]+$")]
 Lines = Annotated[list[str], BeforeValidator(lambda value: listed(value) or [])]
 TIME = r"^(\d+-)?\d+(:\d+){0,2}$"
+OURS = re.compile(r"(?:^|\s)(?:-[JoeaM]|--(?:job-name|output|error|array|clusters|no-requeue)\b)")
 RULES = {"time": "a time such as 08:00:00", "memory": "a size such as 32G, or auto"}
 
 
@@ -29,7 +31,7 @@ class Site(Section):
     gpus: NonNegativeInt | None = None
     gpu_type: Word | None = None
     cpus: PositiveInt | None = None
-    memory: Annotated[str, Field(pattern=r"^(auto|\d+([KMGT]B?)?)$")] | None = "auto"
+    memory: Annotated[str, Field(pattern=r"^(auto|0|\d+[KMGT]B?)$")] | None = "auto"
     throttle: PositiveInt | None = None
     max_array: PositiveInt | None = None
     warning: PositiveInt = 120
@@ -42,13 +44,15 @@ class Site(Section):
 
 def split(arguments: Sequence[str]) -> tuple[Site, bool, list[str]]:
     """Return the site that the arguments name, whether they ask for a dry run, and the other arguments."""
-    name, dry_run, changes, others = "local", False, {}, []
+    name, dry_run, others = "local", False, []
+    changes: dict[str, Any] = {}
     for argument in arguments:
         key, _, value = argument.lstrip("+").partition("=")
         if key == "site":
             name = value
         elif key.startswith("site."):
-            changes[key.removeprefix("site.")] = value
+            is_list = key in ("site.setup", "site.sbatch") and re.fullmatch(r"\[\S.*\]", value)  # Not `[ -f x ]`.
+            changes[key.removeprefix("site.")] = [line.strip() for line in value[1:-1].split(",")] if is_list else value
         elif key in ("--dry-run", "dry_run"):
             if value.lower() not in ("", "true", "false"):
                 raise ChainError(f"{argument} is not valid: it must be true or false.")
@@ -70,9 +74,13 @@ def _validated(given: dict[str, Any]) -> Site:
         rule = first["msg"].replace("Input should", "it must").partition(", unable")[0]
         if first["type"] == "string_pattern_mismatch":
             rule = f"it must be {RULES.get(key, 'one word')}"
+        elif key in ("setup", "sbatch"):
+            rule = "put a line that holds a colon in quotes"
         raise ChainError(f"site.{key}={given[key]} is not valid: {rule}.") from None
     if odd := [line for line in site.sbatch if not line.startswith("-") or "\n" in line]:
         raise ChainError(f"site.sbatch has '{odd[0]}'. Give each option as sbatch takes it, such as --constraint=a100.")
+    if taken := [line for line in site.sbatch if OURS.search(line)]:
+        raise ChainError(f"site.sbatch cannot have '{taken[0]}', since jobs could then not be followed. Drop it.")
     own = ("workers", "share") if site.launcher == "local" else Site.model_fields.keys() - {"workers"}
     for key in site.model_dump(exclude_defaults=True).keys() - {"launcher", *own}:
         other = "site=slurm" if site.launcher == "local" else "site=local; under SLURM set site.share"

@@ -34,6 +34,7 @@ class Tracker:
         self._run: Any = None
         self._human: dict[str, float] = {}
         self._logged: dict[str, int] = {}  # By name, a bit for each generation.
+        self._instruments: dict[str, str] = {}  # By name, the fingerprint of the first values that were logged.
         self._online = settings.mode == "online"
         with self._guard():
             self._start(settings)
@@ -62,9 +63,8 @@ class Tracker:
         self._run.config.update({**config, "corpus": run.info["corpus"]["name"]}, allow_val_change=True)
         self._run.define_metric("*", step_metric="generation")
         if self._online:
-            self._logged = {
-                name: int(bits, 16) for name, bits in json.loads(self._run.summary.get(LEDGER, "{}")).items()
-            }
+            logged, self._instruments = json.loads(self._run.summary.get(LEDGER, "[{}, {}]"))
+            self._logged = {name: int(bits, 16) for name, bits in logged.items()}
         else:
             own = Path(self._run.settings.sync_dir).resolve()
             for earlier in own.parent.glob(f"offline-run-*-{key}"):
@@ -74,8 +74,9 @@ class Tracker:
     def log(self, generation: int, values: dict[str, float | None]) -> None:
         if self._run is None:
             return
-        known = {name: value for name, value in values.items() if value is not None}
         with self._guard():
+            keys = self._keys(generation)
+            known = {keys.get(name, name): value for name, value in values.items() if value is not None}
             if generation == HELD_OUT:  # Every row repeats these, so that a plot draws them as a level line.
                 self._human = {HUMAN + name: value for name, value in known.items()}
                 self._run.summary.update(self._human)
@@ -83,8 +84,18 @@ class Tracker:
             offered = {"generation": generation, **known, **self._human}
             if new := {name: offered[name] for name in offered if not self._logged.get(name, 0) >> generation & 1}:
                 self._logged |= {name: self._logged.get(name, 0) | 1 << generation for name in new}
-                ledger = {LEDGER: json.dumps({name: f"{bits:x}" for name, bits in self._logged.items()})}
+                logged = {name: f"{bits:x}" for name, bits in self._logged.items()}
+                ledger = {LEDGER: json.dumps([logged, self._instruments])}
                 self._run.log({"generation": generation, **new, **(ledger if self._online else {})})
+
+    def _keys(self, generation: int) -> dict[str, str]:
+        """A server cannot take values back, so those of a later instrument get keys of their own."""
+        return {
+            name: f"{name}@{score.instrument['name']}-{score.fingerprint[:6]}"
+            for score in self._stored.scores(generation).values()
+            for name in (score.metric, *score.extras)
+            if self._instruments.setdefault(name, score.fingerprint) != score.fingerprint
+        }
 
     def finish(self, failed: bool) -> None:
         """Log what is stored and was not offered, such as scores that came late, and the table of posts."""

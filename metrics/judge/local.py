@@ -14,6 +14,8 @@ from metrics.options import Options
 class Local:
     """It decodes greedily, `concurrency` prompts at a time."""
 
+    refusal: str | None = None
+
     def __init__(self, options: Options) -> None:
         if options.temperature:
             raise MetricsError("A local judge is greedy. Drop judge.temperature, or serve the model and set judge.url.")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -14,10 +15,16 @@ from metrics.options import Options
 PROBE = "Reply with the number 1 and nothing else."
 # A server may say these of one prompt, such as a long or a filtered one, and go on serving others.
 REFUSALS = (400, 413, 422)
+# These too, but as often they mean trouble that will pass. So only a few posts of a set may go missing by them.
+FAULTS, MOST_FAULTS = (403, 500), 3
 
 
 class Refused(Unavailable):
-    """The server refused one request."""
+    """The server turned down one request."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 class Server:
@@ -33,19 +40,21 @@ class Server:
         )
         self._served: str | None = None
         self._down = False
+        self._faults = 0
+        self.refusal: str | None = None  # What the server last said against a post of the latest set.
 
     def describe(self) -> dict[str, Any]:
         # Not the address: on a cluster the same judge comes back on another node.
         return {"model": self._options.model, "temperature": self._options.temperature}
 
-    def load(self) -> list[str | None]:
-        if self._served is None:
+    def load(self) -> str | None:
+        if self._served is None or self._down:
             self._probe()
-        return [self._options.url, self._served]  # llama.cpp answers to any name, and says which model it has.
+        return self._served  # llama.cpp answers to any name, and says which model it has.
 
     def answer(self, prompts: Sequence[str]) -> Iterator[tuple[int, str | None]]:
-        if self._down:
-            self._probe()
+        self.load()
+        self._faults, self.refusal = 0, None
         waiting = iter(enumerate(prompts))
         running: dict[Future[str | None], int] = {}
         failure: Unavailable | None = None
@@ -79,9 +88,16 @@ class Server:
     def _answer(self, prompt: str) -> str | None:
         try:
             return self._ask(self._client, prompt, self._options.max_tokens)[1]
-        except Refused:
+        except Refused as refused:
             # This raises if it is the server, the account or the settings, and not the post.
             self._ask(self._client, PROBE, self._options.max_tokens)
+            if refused.status in FAULTS:
+                with suppress(Refused):  # It may have just come back.
+                    return self._ask(self._client, prompt, self._options.max_tokens)[1]
+                self._faults += 1
+                if self._faults > MOST_FAULTS:
+                    raise
+            self.refusal = str(refused)
             return None
 
     def _ask(self, client: openai.OpenAI, prompt: str, max_tokens: int | None) -> tuple[str, str | None]:
@@ -98,16 +114,20 @@ class Server:
                 **{key: value for key, value in settings.items() if value is not None},
             )
             choice = reply.choices[0]
+            if str(choice.finish_reason) in ("abort", "error"):
+                raise Unavailable(self._explain("broke off its answer"))
             whole = choice.finish_reason not in ("length", "content_filter") and isinstance(choice.message.content, str)
             return str(reply.model), choice.message.content if whole else None
         except openai.APIStatusError as error:
-            kind = Refused if error.status_code in REFUSALS else Unavailable
+            status, message = error.status_code, self._explain(f"answered HTTP {error.status_code}", error)
             # `from None`, here and below: a server's words may hold the key.
-            raise kind(self._explain(f"answered HTTP {error.status_code}", error)) from None
+            raise (Refused(message, status) if status in REFUSALS + FAULTS else Unavailable(message)) from None
         except openai.APITimeoutError:
             raise Unavailable(self._explain(f"gave no answer in {options.timeout:g} s (judge.timeout)")) from None
         except openai.APIConnectionError:
             raise Unavailable(self._explain("cannot be reached")) from None
+        except Unavailable:
+            raise
         except (openai.APIError, AttributeError, IndexError, TypeError, ValueError):
             raise Unavailable(self._explain("did not answer with a chat completion")) from None
 

@@ -11,10 +11,12 @@ import analysis
 import metrics
 from chain import cli
 from chain.lm.learner import LoraLearner
-from chain.score.recipes import choose
+from chain.score.recipes import Recipe, choose
+from chain.score.request import parse
+from chain.score.stored import _without_secrets
 from chain.store import Run
 from metrics import causal, models
-from tests.judges import Scripted, by_length
+from tests.judges import Scripted, by_length, completion
 from tests.support import assert_refused, config_of, made_up_posts
 
 OWN = """
@@ -143,11 +145,53 @@ def test_a_judge_is_checked_before_generation_0_and_before_it_replaces_an_instru
     assert (folder / "run.json").read_bytes() == before
 
 
+def test_a_judge_is_added_and_another_behind_its_name_is_refused(run, score, out, server):
+    run("generations=1", "metrics=[length]")
+    assert_refused(*score("metrics=[length]", *judge(server))[::2], "Add that to metrics")
+    server.reply = lambda post: 400
+    assert score(*judge(server))[0] == 1
+    server.reply = by_length
+    assert score(*judge(server), "score.generations=[]")[0] == 0
+    assert analysis.reference(out)[["quality", "political_lean"]].notna().all(axis=None)
+    server.probe = lambda: completion("1", model="another")
+    status, _, errors = score("score.generations=null")
+    assert (status, "now has another, and earlier scores are from scripted" in errors) == (1, True)
+    assert "quality" not in analysis.load(out)
+
+
+def test_a_key_goes_to_another_host_only_if_the_command_names_it():
+    stored = Recipe("judge", {"url": "https://judge.invalid/v1", "key_env": "HF_TOKEN"})
+    assert _without_secrets(stored, parse([])).options["key_env"] == "DRIFTCHAIN_JUDGE_KEY"
+    assert "key_env" not in _without_secrets(stored, parse(["judge.url=https://judge.invalid/v1"])).options
+
+
+def broken(posts):
+    raise RuntimeError("Not today")
+
+
+def test_a_damaged_run_and_a_broken_metric_cost_no_other_scores(run, score, out):
+    for seed in range(3):
+        run("generations=1", f"seed={seed}", "metrics=[length]")
+    first, second, third = sorted(out.iterdir())
+    (first / "run.json").write_text("{")
+    (second / "anchors.parquet").unlink()
+    status, _, errors = score("metrics=[distinct_1]")
+    assert (status, first.name in errors, second.name in errors) == (1, True, True)
+    assert score(f"out={third}", f"instruments.length._target_={__name__}.broken")[0] == 1
+    assert score(f"out={third}", f"instruments.mine._target_={__name__}.made_up_lengths")[0] == 0
+    assert score(f"out={third}")[0] == 0
+    assert analysis.load(third)[["length", "distinct_1", "mine"]].notna().all(axis=None)
+
+
+def made_up_lengths(posts):
+    return list(map(len, posts))
+
+
 def test_keys_pick_runs_and_a_busy_run_stops_no_other(run, score, out, posts_file):
     for ratio in (0, 0.5, 1):
         run("generations=1", f"ratio={ratio}", "metrics=[length]")
     assert score("ratio=1", f"dataset.path={posts_file}", "metrics=[distinct_1]")[0] == 0
-    with Run.under(out)[0].lock():
+    with Run.find(out)[0].lock():
         assert_refused(*score("metrics=[distinct_2]")[::2], "Another process")
     table = analysis.load(out)
     assert (list(table.distinct_1.notna()), list(table.distinct_2.notna())) == ([0, 0, 1], [0, 1, 1])

@@ -94,6 +94,10 @@ def test_stored_chains_are_logged_later_with_all_that_the_dashboard_plots(run, o
     assert any("posts" in "".join(as_dict(r.summary.update)) for r in records(out) if r.HasField("summary"))
 
 
+def words(posts):
+    return [len(post.split()) for post in posts]
+
+
 def test_online_a_resumed_run_sends_only_what_the_server_lacks(run, out, monkeypatch):
     """The real client, kept offline, starts each time from the last row that a server would have got."""
     init, received = wandb.init, []
@@ -110,7 +114,10 @@ def test_online_a_resumed_run_sends_only_what_the_server_lacks(run, out, monkeyp
         rows = history(out)
         received += rows[: len(rows) - lost]
         shutil.rmtree(next(out.glob("*/wandb")))
-    for metric in ("length", "distinct_1", "human/length"):
+    run("wandb.mode=online", "metrics=[length]", f"instruments.length._target_={__name__}.words")
+    received += history(out)
+    [later] = [key for key in received[-1] if key.startswith("length@custom-")]
+    for metric in ("length", "distinct_1", "human/length", later):
         assert [row["generation"] for row in received if metric in row] == [0, 1, 2]
 
 

@@ -1,6 +1,7 @@
 import math
 import warnings
 
+import pandas as pd
 import pytest
 
 import metrics
@@ -34,6 +35,8 @@ def test_odd_posts_give_a_number_or_nan_with_a_reason(name):
         assert explained >= set(INSTRUMENTS) - {"length", "empty_share"}
     if name in ("emoji", "other scripts"):
         assert explained >= {"quality", "difficulty"}
+    if name == "emoji":
+        assert explained >= {"semantic_diversity", "vendi", "precision"}
     if name == "identical":
         assert "gaussianity" in explained
         assert values["semantic_diversity"] == pytest.approx(0, abs=1e-12)
@@ -45,7 +48,11 @@ def test_odd_posts_give_a_number_or_nan_with_a_reason(name):
         (lambda: metrics.score(["a"], ["lenght"]), "Did you mean 'length'"),
         (lambda: metrics.score("one post", ["length"]), "list of posts"),
         (lambda: metrics.score(["a", None], ["length"]), "Post 1 is None"),
-        (lambda: metrics.score(["a"], ["quality", "toxicity"], instrument="nli"), "one metric"),
+        (lambda: metrics.score(["a"], ["quality", "toxicity"], model="a/b"), "one metric"),
+        (lambda: metrics.score(["a"], ["length", "vendi"], instrument="nli"), "Unknown length instrument"),
+        (lambda: metrics.score(["a"], ["length", "vendi"], fit_on="a.csv"), "takes no fit_on"),
+        (lambda: metrics.score(pd.DataFrame({"text": ["a"]}), "length"), "not a DataFrame"),
+        (lambda: metrics.score_each(["a"], ["length"]), "one metric's name"),
         (lambda: metrics.score(["a"], "length", devise="cpu"), "Did you mean 'device'"),
         (lambda: metrics.score(["a"], "length", fit_on="a.csv"), "takes no fit_on"),
         (lambda: metrics.score(["a"], "political_lean", instrument="fitted"), "lean.fit_on"),

@@ -39,8 +39,12 @@ def test_kl_entropy_of_a_gaussian_and_a_cube(width, scale):
 
 def test_kl_entropy_stays_finite_and_falls_as_posts_repeat():
     points = np.random.default_rng(0).normal(size=(200, 2))
-    values = [kl_entropy(np.concatenate([points[copies:], points[[-1] * copies]])) for copies in (0, 50, 150)]
-    assert values[0] > values[1] > values[2] > -math.inf
+    sets = [points[np.arange(200) % kinds] for kinds in (200, 100, 60, 2)]
+    sets += [points[np.maximum(np.arange(200), copies)] for copies in (0, 50, 150, 199)]
+    values = np.array([kl_entropy(each, resolution=1e-3) for each in sets]).reshape(2, 4)
+    assert np.isfinite(values).all()
+    assert (np.diff(values[1]) < 0).all()
+    assert values[0, 0] > values[0, 2] > values[0, 3] == values[1, 3]
 
 
 def test_the_aic_is_that_of_scikit_learn():

@@ -52,7 +52,15 @@ def test_clear_answers(thought, answer):
         *["", "0.8", "0.55", ".8", "1.0", "8/10", "4 out of 5", "70-80", "70 or 80", "101", "1000", "-5", "−5", "8,5"],
         *["1e2", "nan", "eighty", "1. The post is clear.", "5 reasons make this weak.", "85\nOr rather 40."],
         *["I cannot rate this from 0 to 100.", "As GPT-4, I must decline.", "<think>It is 85", "<think>85</think>"],
-        "None of this makes sense.",
+        *[
+            "None of this makes sense.",
+            "8*5",
+            "[8][5]",
+            "8_5",
+            "8\n(out of ten)",
+            "0\nI cannot rate this.",
+            "1.\nClear.",
+        ],
     ],
 )
 def test_unclear_answers_are_missing(answer):
@@ -148,6 +156,26 @@ def test_a_server_that_refuses_everything_is_an_outage_and_not_missing_answers(s
     server.reply = reply
     with pytest.raises(Unavailable, match="HTTP 400"):
         judged(server)
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_a_post_that_the_server_turns_down_holds_up_no_other_and_is_not_cached(server, status):
+    server.reply = lambda post: status if post == POSTS[3] else by_length(post)
+    assert list(np.flatnonzero(np.isnan(judged(server, retries=0)))) == [3]
+    server.reply = by_length
+    assert list(judged(server)) == EXPECTED
+
+
+@pytest.mark.parametrize("reply", [500, completion("8", "abort")])
+def test_many_faults_and_an_answer_that_breaks_off_are_outages(server, reply):
+    server.reply = lambda post: reply
+    with pytest.raises(Unavailable):
+        judged(server, retries=0)
+
+
+def test_options_go_to_the_metrics_that_take_them(server):
+    values = metrics.score(POSTS, ["quality", "length"], url=server.url, model="big")
+    assert values["quality"] == values["length"] == np.mean(EXPECTED)
 
 
 def test_another_model_behind_the_same_name_is_asked_anew(server):

@@ -24,6 +24,7 @@ from tests.support import assert_refused, command, config_of
 pytestmark = pytest.mark.usefixtures("no_slurm")
 
 
+@pytest.mark.filterwarnings("ignore:These chains were scored with different")
 def test_a_failed_chain_and_a_killed_one_stop_no_other(small_chain, run, status, verb, out, tmp_path):
     def sweep(*arguments):
         return verb("sweep", *(key for key in small_chain if "eval_size" not in key), f"out={out}", *arguments)

@@ -54,6 +54,14 @@ def test_the_manifest_holds_what_run_would_resolve(sweep, run, small_chain, out)
     assert "Chains: 4; 4 to run" in sweep("ratio=0.25,1", "seed=0,1", "--dry-run", "metrics=[distinct_1]")[1]
 
 
+def test_a_dry_run_does_not_change_what_is_done(sweep, run, status):
+    run("generations=1")
+    sweep("seed=0,1", "generations=9", "--dry-run")
+    assert [chain["state"] for chain in status()] == ["done", "waiting"]
+    assert sweep("generations=1")[0] == 0
+    assert [chain["state"] for chain in status()] == ["done"]
+
+
 def test_hydras_multirun_flag_is_a_sweep(verb, small_chain, out):
     assert "2 chains on this machine" in verb("run", "-m", *small_chain, f"out={out}", "+ratio=0,1", "--dry-run")[1]
 
@@ -91,6 +99,11 @@ def test_a_users_study_has_arms_and_yields_to_the_command(tmp_path):
         ("site=slurm site.partiton=a", ["Did you mean 'partition'"]),
         ("site=slurm site.time=8h", ["08:00:00"]),
         ("site=slurm site.account=a;b", ["one word"]),
+        ("site=slurm site.sbatch=--job-name=mine", ["cannot have"]),
+        ("site=slurm site.memory=32", ["32G"]),
+        ("site=~nobody-here/x.yaml", ["There is no site"]),
+        ("ratio=range(0,1,0)", ["ratio=range"]),
+        ("sampling.max_new_tokens=16,128", ["holds 128 tokens"]),
         ("site.partition=gpu", ["site=slurm"]),
     ],
 )

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import analysis
 from chain.attempt import Attempt
-from chain.cluster.job import STALLS, _require_progress
+from chain.cluster.requeue import STALLS, require_progress
 from chain.errors import ChainError
 from chain.sweep.manifest import Script, attempt_path
 from tests.chain.sweep.faults import held_at, until
@@ -22,6 +22,8 @@ pytestmark = pytest.mark.skipif(
     os.environ.get("DRIFTCHAIN_TEST_SLURM", "unset") != os.environ.get("SLURM_CONF"),
     reason="no test cluster: start one with scripts/test-slurm",
 )
+
+URGENT = ["sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true"]
 
 
 def slurm(*command):
@@ -77,7 +79,7 @@ def test_the_time_limit_a_requeue_and_pre_emption_all_resume_to_the_same_posts(s
     interruptions = [
         ["scancel", "--batch", "--signal=USR1", job],
         ["scontrol", "requeue", job],
-        ["sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true"],
+        URGENT,
     ]
     for number, interruption in enumerate(interruptions, 1):
         until(lambda: [(c["state"], c["committed"]) for c in status()] == [("running", number)])  # noqa: B023
@@ -110,19 +112,33 @@ def test_a_cancelled_job_stays_cancelled_and_a_killed_one_is_dead(sweep, status,
 
 def test_a_job_that_gains_nothing_is_not_requeued_for_ever(tmp_path):
     for _ in range(STALLS - 1):
-        _require_progress(tmp_path / "stalls", [tmp_path])
+        require_progress(tmp_path / "stalls", [tmp_path])
     (tmp_path / "gen_000").mkdir()
     for _ in range(STALLS):
-        _require_progress(tmp_path / "stalls", [tmp_path])
+        require_progress(tmp_path / "stalls", [tmp_path])
     with pytest.raises(ChainError, match=r"Raise site\.time"):
-        _require_progress(tmp_path / "stalls", [tmp_path])
+        require_progress(tmp_path / "stalls", [tmp_path])
 
 
-def test_a_sweep_beyond_max_array_size_is_split(sweep, status):
+def test_pre_emption_during_the_set_up_lines_requeues_and_scancel_does_not(sweep, status, out):
+    sweep("site=slurm", "site.setup=[echo setting up,sleep 200]")
+    [script] = Script.under(out)
+    for number, interruption in enumerate([URGENT, ["scancel", "--partition=test"]], 1):
+        until(lambda: script.logs() and script.logs()[0].read_text().count("setting up") == number)  # noqa: B023
+        slurm(*interruption)
+    until(lambda: not queue())
+    assert states(status) == ["stopped"]
+
+
+def test_a_sweep_beyond_max_array_size_is_split(sweep, status, monkeypatch):
+    monkeypatch.setenv("SBATCH_JOB_NAME", "mine")
     printed = sweep("site=slurm", "seed=range(150)", "site.sbatch=--hold", "site.throttle=5")[1]
     assert printed.count("Submitted job") == 2
     assert len(queue()) == 150
     assert all(chain["taken"] for chain in status())
+    printed = sweep("site=slurm", "seed=range(151)", "site.sbatch=--hold", "site.throttle=5", "generations=4")[1]
+    assert "150 chains queued with other generations" in printed
+    assert "1 chain in 1 task, after job" in printed
 
 
 def test_a_refused_script_and_a_failed_set_up_line_are_explained(sweep, status):
@@ -146,7 +162,7 @@ def test_scoring_waits_for_the_chains_and_serves_its_own_judge(sweep, run, verb,
     slurm("scancel", training)
     until(lambda: not queue())
 
-    assert "Every score that was asked for is stored" in verb("status", out)[1]
+    assert ": done." in verb("status", out)[1]
     posts = analysis.posts(next(out.glob("posts-*"))).query("scored")
     assert analysis.load(out).quality[0] == pytest.approx(posts.text.map(by_length).astype(int).mean())
     key = (tmp_path / "asked").read_text()
