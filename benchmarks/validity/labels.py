@@ -7,7 +7,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.validity.study import Rows, Study, auc, estimate
+from metrics import unload
 from metrics.fitted import LEFT, RIGHT
+from metrics.intervals import Floats
+
+FOLDS = 5
 
 
 def toxicity(study: Study) -> Rows:
@@ -26,18 +30,31 @@ def lean(study: Study) -> Rows:
     every = every[every["party"].isin(LEFT + RIGHT)]
     cases = study.own(every)
     yield "Cases", "Scored", "AUC"
-    with tempfile.TemporaryDirectory() as folder:
-        more = {}
-        if study.options.get("instrument") == "fitted" and "fit_on" not in study.options:
-            known = every["quarter"].isin([0] if study.half == "choose" else [0, 2])
-            more["fit_on"] = Path(folder) / "known.parquet"
-            every[known][["text", "party"]].to_parquet(more["fit_on"])
-            cases = cases.drop(every[known].index, errors="ignore")
+    if study.options.get("instrument") != "fitted" or "fit_on" in study.options:
         cases = cases[: study.limit]
-        cases = cases.assign(
-            label=cases["party"].isin(RIGHT), score=study.rate(cases["text"], "political_lean", **more)
-        )
-    yield _auc_row(f"{cases['group'].nunique():,} authors", cases)
+        yield _lean_row(f"{cases['group'].nunique():,} authors", cases, study.rate(cases["text"], "political_lean"))
+        return
+    # While choosing, the half to report is not even fitted on.
+    allowed, cases = (cases if study.half == "choose" else every), cases[: study.limit]
+    folds = cases["group"].factorize()[0] % FOLDS
+    for splits in ([cases] * (study.half == "report"), [part for _, part in cases.groupby(folds)]):
+        if splits:
+            others = [allowed[~allowed["group"].isin(part["group"])] for part in splits]
+            scores = np.concatenate([_fitted(study, *pair) for pair in zip(others, splits, strict=True)])
+            name = f"{cases['group'].nunique():,} authors, fitted on {np.mean(list(map(len, others))):,.0f} posts"
+            yield _lean_row(name, pd.concat(splits), scores)
+
+
+def _fitted(study: Study, known: pd.DataFrame, cases: pd.DataFrame) -> Floats:
+    with tempfile.TemporaryDirectory() as folder:
+        known[["text", "party"]].to_parquet(path := Path(folder) / "known.parquet")
+        scores = study.rate(cases["text"], "political_lean", fit_on=path, cache=False)
+    unload()
+    return scores
+
+
+def _lean_row(name: str, cases: pd.DataFrame, scores: Floats) -> tuple[str, str, str]:
+    return _auc_row(name, cases.assign(label=cases["party"].isin(RIGHT), score=scores))
 
 
 def _auc_row(name: str, cases: pd.DataFrame) -> tuple[str, str, str]:

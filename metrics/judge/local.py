@@ -14,11 +14,10 @@ from metrics.options import Options
 class Local:
     """It decodes greedily, `concurrency` prompts at a time."""
 
-    refusal: str | None = None
-
     def __init__(self, options: Options) -> None:
         if options.temperature:
             raise MetricsError("A local judge is greedy. Drop judge.temperature, or serve the model and set judge.url.")
+        self.refusals: list[str] = []
         self._options = options
         self._model = HubModel(options.model or "", _load, options.device, chats=True)
 

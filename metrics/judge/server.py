@@ -41,7 +41,7 @@ class Server:
         self._served: str | None = None
         self._down = False
         self._faults = 0
-        self.refusal: str | None = None  # What the server last said against a post of the latest set.
+        self.refusals: list[str] = []
 
     def describe(self) -> dict[str, Any]:
         # Not the address: on a cluster the same judge comes back on another node.
@@ -54,7 +54,7 @@ class Server:
 
     def answer(self, prompts: Sequence[str]) -> Iterator[tuple[int, str | None]]:
         self.load()
-        self._faults, self.refusal = 0, None
+        self._faults, self.refusals = 0, []
         waiting = iter(enumerate(prompts))
         running: dict[Future[str | None], int] = {}
         failure: Unavailable | None = None
@@ -97,7 +97,7 @@ class Server:
                 self._faults += 1
                 if self._faults > MOST_FAULTS:
                     raise
-            self.refusal = str(refused)
+            self.refusals.append(str(refused))
             return None
 
     def _ask(self, client: openai.OpenAI, prompt: str, max_tokens: int | None) -> tuple[str, str | None]:

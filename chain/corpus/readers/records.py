@@ -78,8 +78,8 @@ class _Reader:
         self._outer = [route for route in self._extra if route[: len(scope)] != scope]
         self._wrapper = wrappers.detect(self._name, samples.get(choice.parts[0][0], ()), names)
         # Threads hold further posts inside each one, under the same name.
-        last = routes[choice.parts[-1][-1]][-1]
-        inner = (i for i in samples if len(nested.scope_of(routes[i])) > len(scope) and routes[i][-1] == last)
+        name = routes[choice.parts[-1][-1]][-1]
+        inner = (i for i in samples if len(nested.scope_of(routes[i])) > len(scope) and routes[i][-1] == name)
         self._replies = [f"not the replies in {names[i]!r}" for i in inner if _REPLIES.intersection(routes[i])][:1]
 
     def rows(self, report: Report) -> Iterator[Row]:
