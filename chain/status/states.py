@@ -160,5 +160,9 @@ def last_words(path: Path) -> str:
             lines = [line.strip() for line in file.read().decode(errors="replace").splitlines() if line.strip()]
     except OSError:
         return ""
-    told = [line for line in lines[-3:] if line.startswith(("Error: ", "Stopped"))]
+    told = [
+        line
+        for line in lines[-3:]
+        if line.startswith(("Error: ", "Stopped")) or "slurmstepd" in line or "CANCELLED" in line
+    ]
     return (told or lines or [""])[-1][:400]

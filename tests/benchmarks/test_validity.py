@@ -33,7 +33,7 @@ def path(tmp_path):
     ("arguments", "row"),
     [
         (f"toxicity --limit 60 --set {LENGTH}", r"all \| 60 of 60 \| 1.000"),
-        ("lean --set instrument=fitted", r"authors \| .* \| 1.000"),
+        ("lean --set instrument=fitted", r"authors, fitted on .* \| 1.000"),
         (f"ratings --limit 20 --set {LENGTH}", r"Score with rating \| 1.000"),
         (f"damage --limit 10 --set {LENGTH}", r"shuffled \| 10 \| 0.500"),
         ("intervals --limit 3 --metrics length", r"length \| \d+% \| \d"),
