@@ -1,5 +1,7 @@
 """From settings by key to nested values: Hydra's presets, with the settings planted in them."""
 
+import json
+import re
 from copy import deepcopy
 from functools import cache
 from pathlib import Path
@@ -70,10 +72,13 @@ def parsed(key: str, value: str) -> Override:
 
 
 def _with_presets(given: Settings) -> Tree:
-    tree = deepcopy(_composed(*(f"{group}={given[group]}" for group in GROUPS if group in given)))
+    tree = json.loads(_composed(*(f"{group}={given[group]}" for group in GROUPS if group in given)))
     literal = {key: keys.literal(key, value) for key, value in given.items() if keys.is_literal(key)}
     others = {key: value for key, value in given.items() if key not in literal and key not in GROUPS}
     for key, value in others.items():
+        if re.fullmatch(r"0|[1-9][0-9]{0,17}", value):  # Hydra's parser would take seconds over a sweep's seeds.
+            plant(tree, key, int(value))
+            continue
         if (override := parsed(key, value)).is_sweep_override():
             raise ChainError(f"{key} got several values, and takes one. Write a list as [a,b], or use the verb sweep.")
         plant(tree, key, deepcopy(override.value()))
@@ -88,10 +93,10 @@ def _with_presets(given: Settings) -> Tree:
 
 
 @cache
-def _composed(*choices: str) -> Tree:
-    """Hydra takes a tenth of a second, so a sweep asks it once for each choice of presets."""
+def _composed(*choices: str) -> str:
+    """Hydra takes a tenth of a second, so a sweep asks it once for each choice of presets. JSON copies fastest."""
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        return _resolved(compose("config", list(choices)))
+        return json.dumps(_resolved(compose("config", list(choices))))
 
 
 def _resolved(config: Any) -> Any:
