@@ -68,7 +68,7 @@ def parsed(key: str, value: str) -> Override:
         return OverridesParser.create().parse_overrides([f"{key}={value}"])[0]
     except HydraException as error:
         cause = str(error).splitlines()[0].partition(" expecting")[0]
-        raise ChainError(f"Cannot read '{key}={value}': {cause}. Check commas, brackets and quotes.") from error
+        raise ChainError(f"Cannot read '{key}={value}': {cause}. Check brackets, quotes and commas.") from error
 
 
 def _with_presets(given: Settings) -> Tree:

@@ -14,6 +14,9 @@ from pandas.testing import assert_frame_equal
 import analysis
 from chain import cli
 from chain.store import Run
+from tests.support import config_of
+
+config_of("dataset.path=any")  # Has Hydra read the presets before the forks.
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has imported torch")
 
@@ -55,9 +58,8 @@ def run_until(arguments, out, fatal, count):
 def attempt(small_chain):
     """Return a function that runs the chain in a new process, forked from one that has only done the slow imports."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(
-        ["chain.launch", "chain.compose", "chain.lm.learner", "transformers.models.llama.modeling_llama", __name__]
-    )
+    slow = ["chain.launch", "chain.lm.learner", "metrics.lexical", "scipy.special", "torch._dynamo"]
+    context.set_forkserver_preload([*slow, "transformers.models.llama.modeling_llama", __name__])
 
     def attempt(out, fatal):
         count = context.Value("i", 0, lock=False)
@@ -77,6 +79,7 @@ def outcome(out):
 
 
 def test_a_kill_at_any_point_changes_nothing(attempt, run, tmp_path, monkeypatch):
+    run("generations=1")  # Caches the corpus, whose own writes would count as events the first time only.
     status, events = attempt(tmp_path / "unbroken", fatal=None)
     assert status == 0
     assert events > 40

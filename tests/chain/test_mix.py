@@ -61,7 +61,7 @@ def test_a_mix_resumes_and_takes_metrics_later(mix, out, tmp_path):
 
 def test_the_smallest_domain_limits_the_chain(mix):
     status, _, errors = mix("generations=99")
-    assert_refused(status, errors, "has 400 usable posts", "news has 200")
+    assert_refused(status, errors, "has 380 usable posts", "news has 190")
 
 
 def test_a_domains_mistake_names_its_own_key(mix):

@@ -16,7 +16,7 @@ def generation(text, **options):
 @pytest.fixture
 def stored(tmp_path):
     info = {"instruments": {"toxicity": {"fingerprint": "new"}}, "base_model": {}}
-    return Run.create(tmp_path / "run", info, [], [])
+    return Run.create(tmp_path / "run", info, [], {})
 
 
 @pytest.mark.parametrize("text", ["NA", "007", "a\0b\r\n", "=1+1", "日本語 🙂"])
