@@ -25,6 +25,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest files first, so that no process is left working alone at the end."""
+    longest = ("test_slurm.py", "test_kill.py", "test_speed.py", "test_real_models.py", "test_judge.py")
+    items.sort(key=lambda item: item.path.name not in longest)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["DRIFTCHAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))

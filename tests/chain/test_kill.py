@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import gc
 import itertools
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ from chain.store import Run
 from tests.support import config_of
 
 config_of("dataset.path=any")  # Has Hydra read the presets before the forks.
+gc.freeze()  # Or each fork would copy the whole heap, just by collecting garbage.
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has imported torch")
 
