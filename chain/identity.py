@@ -1,7 +1,5 @@
 """Which run a config means. The folder follows from the config, so repeating a command finds it again."""
 
-import hashlib
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +10,7 @@ from chain.corpus.prepare import Corpus
 from chain.errors import ChainError
 from chain.paths import safe_name
 from chain.store import Run
+from metrics.base import digest
 
 
 def identity(config: Config, models: Sequence[str], corpus_digest: str) -> dict[str, Any]:
@@ -28,7 +27,7 @@ def identity(config: Config, models: Sequence[str], corpus_digest: str) -> dict[
 
 
 def run_hash(identity: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+    return digest(identity)[:10]
 
 
 class Locator:
@@ -41,17 +40,16 @@ class Locator:
         self._started_on: dict[str, dict[str, Path]] = {}
         for folder in sorted(out.iterdir()) if out.is_dir() else []:
             if folder.name[0] != "." and (folder / "run.json").is_file():
-                self._by_hash.setdefault(
-                    folder.name.rpartition("-")[2], folder
-                )  # A copy with another ending is not it.
+                # A copy with another ending is not the run.
+                self._by_hash.setdefault(folder.name.rpartition("-")[2], folder)
                 for stem in re.findall(r"-r[\d.e-]+-s\d+-", folder.name)[-1:]:
                     self._by_stem.setdefault(stem, []).append(folder)
 
     def find(self, identity: dict[str, Any], corpus: Corpus) -> Path:
         """Return the run's folder, whether or not it exists yet."""
-        digest = run_hash(identity)
-        if digest in self._by_hash:  # By hash alone, since the corpus's file may have been renamed.
-            return self._by_hash[digest]
+        tag = run_hash(identity)
+        if tag in self._by_hash:  # By hash alone, since the corpus's file may have been renamed.
+            return self._by_hash[tag]
         stem = f"-r{identity['ratio']:g}-s{identity['seed']}-"
         if stem not in self._started_on:
             runs = map(Run, self._by_stem.get(stem, []))
@@ -63,7 +61,7 @@ class Locator:
                 f"{corpus.origin['source']} has changed since {other} was started on it. "
                 "Restore the earlier posts to resume that run, or set another out= to start a new one."
             )
-        return self._out / f"{safe_name(corpus.name)}{stem}{digest}"
+        return self._out / f"{safe_name(corpus.name)}{stem}{tag}"
 
 
 def _but_posts(identity: dict[str, Any], origin: dict[str, Any]) -> str:

@@ -99,7 +99,7 @@ def _load(
     if config.scale == "paper" and device == "cpu" and config.device == "auto":
         log.warning("Note: PyTorch sees no GPU, so this chain runs at paper scale on the CPU.")
     anchors = stored.anchors() if stored else corpus.anchors()
-    chosen = recipes.choose([metric for metric in config.metrics if metric != HELD_OUT_LOSS], config.as_dict())
+    chosen = recipes.choose(config.post_metrics, config.as_dict())
     gauges = [Gauge(*pair, config.eval_size, anchors, device, config.score.cache) for pair in chosen.items()]
     scorer = Scorer(gauges, config.generations, display.progress)
     display.instruments(gauges)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from chain import atomic
-from chain.config import HELD_OUT_LOSS, Config
+from chain.config import Config
 from chain.corpus.clean import count_each
 from chain.corpus.prepare import Corpus, prepare
 from chain.errors import ChainError
@@ -87,8 +87,9 @@ def _profile(name: str, corpus: Corpus, config: Config, progress: Progress) -> l
     size = min(config.eval_size, len(corpus.texts))
     drawn = corpus.sample(2 * size)
     posts, others = {str(i): text for i, text in enumerate(drawn[:size])}, drawn[size:]
-    chosen = recipes.choose([metric for metric in config.metrics if metric != HELD_OUT_LOSS], config.as_dict())
-    gauges = [Gauge(*pair, size, corpus.anchors(), config.device, config.score.cache) for pair in chosen.items()]
+    chosen = recipes.choose(config.post_metrics, config.as_dict())
+    anchors = corpus.anchors()
+    gauges = [Gauge(*pair, size, anchors, config.device, config.score.cache) for pair in chosen.items()]
     if not gauges:
         return []
     log.info(f"\nProfile of {size:,} posts of {name}:")

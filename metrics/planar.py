@@ -1,7 +1,5 @@
 """The shape of the posts' embeddings in a plane."""
 
-import hashlib
-import json
 import math
 import warnings
 from collections.abc import Sequence
@@ -12,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from metrics import geometry
-from metrics.base import Context, SetLevel
+from metrics.base import Context, SetLevel, digest
 from metrics.errors import Undefined
 from metrics.intervals import Floats, Indices, Statistic
 from metrics.semantic import Embedding
@@ -28,7 +26,7 @@ class InFixedPlane(Embedding, SetLevel):
     least = 8
 
     def describe(self) -> dict[str, Any]:
-        fitted_on = hashlib.sha256(json.dumps(list(self.human or [])).encode()).hexdigest()[:16]
+        fitted_on = digest(list(self.human or []))[:16]
         return {**super().describe(), "fitted_on": fitted_on}
 
     def fitted_on(self, human: Sequence[str]) -> Self:

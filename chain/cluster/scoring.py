@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from chain.cluster import slurm, submit
-from chain.config.tree import value_at
 from chain.errors import ChainError
 from chain.score import recipes
 from chain.score.gauge import Gauge
@@ -23,9 +22,8 @@ def score_later(request: Request, arguments: list[str], site: Site, dry_run: boo
     configs = [planned for manifest in Manifest.under(out) for planned in manifest.chains.values()]
     if not configs or any(out.glob("*/run.json")):
         configs += [run.info["config"] for run in Run.find(out, damaged=[])]
-    if not any(all(value_at(own, key) == value for key, value in request.filters.items()) for own in configs):
-        wanted = " ".join(f"{key}={value}" for key, value in request.filters.items())
-        raise ChainError(f"No chain in {out}, stored or planned, has {wanted}. Drop or change some.")
+    if not any(map(request.selects, configs)):
+        raise ChainError(f"No chain in {out}, stored or planned, has {request.selection}. Drop or change some.")
     if site.vllm and request.metrics and not {"quality", "political_lean"} & set(request.metrics):
         raise ChainError("site.vllm serves a judge, and none of these metrics uses one. Set site.vllm=null.")
     if site.vllm and (config.judge.url or not config.judge.model):

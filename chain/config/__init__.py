@@ -77,5 +77,10 @@ class Config(Section):
         """S = floor(r·N). The margin keeps 0.29 · 100 from flooring to 28."""
         return math.floor(self.ratio * self.train_size + 1e-9)
 
+    @property
+    def post_metrics(self) -> list[str]:
+        """The metrics that an instrument measures on the posts."""
+        return [metric for metric in self.metrics if metric != HELD_OUT_LOSS]
+
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -3,14 +3,12 @@
 A key with a default here stays out of a corpus's origin while it has that value, so stored runs still match.
 """
 
-from contextlib import suppress
 from datetime import date
-from fractions import Fraction
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from chain.config.fields import Section, Share, Text, listed
+from chain.config.fields import Section, Share, Text, fraction, listed
 
 
 def _day(value: object) -> object:
@@ -21,16 +19,8 @@ def _day(value: object) -> object:
         raise ValueError("it must be a date such as 2020-06-01") from None
 
 
-def _number(value: object) -> object:
-    """Let a tertile be typed as 1/3."""
-    if isinstance(value, str):
-        with suppress(ValueError, ZeroDivisionError):
-            return float(Fraction(value))
-    return value
-
-
 Names = Annotated[list[Text], BeforeValidator(listed), Field(min_length=1)]
-Bound = Annotated[float | None, BeforeValidator(_number)]
+Bound = Annotated[float | None, BeforeValidator(fraction)]
 
 
 class Clean(Section):

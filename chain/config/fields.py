@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 
-def _fraction(value: object) -> object:
+def fraction(value: object) -> object:
     """Let `ratio=1/16` be typed as the paper writes it."""
     if isinstance(value, str):
         with suppress(ValueError, ZeroDivisionError):
@@ -19,7 +19,7 @@ def listed(value: object) -> object:
     return value if value is None or isinstance(value, list) else [value]
 
 
-Share = Annotated[float, BeforeValidator(_fraction), Field(ge=0, le=1)]
+Share = Annotated[float, BeforeValidator(fraction), Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 
 

@@ -95,7 +95,8 @@ def _folder() -> Path:
 
 def _read(path: Path) -> list[Any]:
     with path.open("rb") as file:
-        return pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)["value"].to_pylist()
+        source = pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)  # As chain.store does.
+        return source.read(use_threads=False)["value"].to_pylist()
 
 
 def _parquet(values: pa.Array) -> bytes:

@@ -1,7 +1,6 @@
 """Posts from a file or a folder of files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path, PurePath
 
 import pyarrow as pa
@@ -78,12 +77,6 @@ def stem(path: str | Path) -> str:
     """Return `posts` for posts.csv.gz."""
     path = expanded(path).absolute()
     return path.resolve().name if path.is_dir() else unpacked(path).stem
-
-
-def batched(texts: Iterable[str]) -> Iterator[pa.Array]:
-    remaining = iter(texts)
-    while batch := list(islice(remaining, formats.BATCH_ROWS)):
-        yield pa.array(batch, pa.large_string())
 
 
 def _source(path: Path) -> Source:

@@ -10,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 
 from chain import atomic, seeds
-from chain.config import HELD_OUT_LOSS
 from chain.corpus import files
 from chain.errors import ChainError
 from chain.paths import safe_name, writable
@@ -38,7 +37,7 @@ def score_file(request: Request, progress: Progress) -> None:
         _read(other, None, None, label) if other else None
         for other, label in ((config.score.reference, "Reference"), (config.score.training, "Training"))
     )
-    names = request.metrics or [metric for metric in config.metrics if metric != HELD_OUT_LOSS]
+    names = request.metrics or config.post_metrics
     # The scale picks instruments, but a file is scored whole unless a sample is asked for.
     chosen = recipes.choose(names, {**config.as_dict(), "score": request.given.get("score", {})})
     gauges = [

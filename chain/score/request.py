@@ -35,14 +35,21 @@ class Request:
         """Return the metrics that are listed, or else those that are given an instrument."""
         return list(dict.fromkeys(self.given.get("metrics") or self.given.get("instruments", []))) or None
 
+    @property
+    def selection(self) -> str:
+        return " ".join(f"{key}={value}" for key, value in self.filters.items())
+
+    def selects(self, config: dict[str, Any]) -> bool:
+        return all(value_at(config, key) == value for key, value in self.filters.items())
+
     def runs(self, damaged: list[str] | None = None) -> list["Run"]:
         from chain.store import Run
 
-        runs, filters = Run.find(Path(self.config.out).expanduser(), damaged), self.filters.items()
-        chosen = [run for run in runs if all(value_at(run.info["config"], key) == value for key, value in filters)]
-        if not chosen:
-            wanted = " ".join(f"{key}={value}" for key, value in filters)
-            raise ChainError(f"None of the {len(runs):,} runs in {self.config.out} has {wanted}. Drop or change some.")
+        runs = Run.find(Path(self.config.out).expanduser(), damaged)
+        if not (chosen := [run for run in runs if self.selects(run.info["config"])]):
+            raise ChainError(
+                f"None of the {len(runs):,} runs in {self.config.out} has {self.selection}. Drop or change some."
+            )
         return chosen
 
 

@@ -67,8 +67,9 @@ def _plan(runs: list[Run], request: Request, problems: list[str]) -> dict[Gauge,
         except ChainError as error:
             problems.append(str(error))
             continue
+        fitted_on = digest(list(anchors.items()))
         for metric, recipe in _recipes(run, request).items():
-            key = json.dumps([metric, asdict(recipe), size, digest(list(anchors.items()))], sort_keys=True)
+            key = json.dumps([metric, asdict(recipe), size, fitted_on], sort_keys=True)
             try:
                 if key not in gauges:
                     gauges[key] = Gauge(metric, recipe, size, anchors, config.device, config.score.cache)

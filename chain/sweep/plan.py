@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from chain import compose, identity
-from chain.config import HELD_OUT_LOSS, Config
+from chain.config import Config
 from chain.config.tree import Settings
 from chain.corpus.prepare import prepare
 from chain.errors import ChainError
@@ -124,7 +124,7 @@ def _fetch_instruments(configs: dict[str, Config], values: dict[str, dict[str, A
     distinct = {json.dumps([values[label][key] for key in sorted(SCORING)]): label for label in configs}
     for label in distinct.values():
         config = configs[label]
-        chosen = recipes.choose([metric for metric in config.metrics if metric != HELD_OUT_LOSS], values[label])
+        chosen = recipes.choose(config.post_metrics, values[label])
         for done, (metric, recipe) in enumerate(chosen.items()):
             progress("fetching instruments", done, len(chosen))
             with _naming(label * (len(distinct) > 1)):
