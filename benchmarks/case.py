@@ -48,6 +48,11 @@ class Case:
     def config(self) -> Config:
         return compose.load(self.arguments, has_gpu=lambda: False)
 
+    def in_dtype(self, dtype: str) -> "Case":
+        """Return the same workload with another `dtype`."""
+        others = (argument for argument in self.arguments if not argument.lstrip("+").startswith("dtype="))
+        return Case((*others, f"dtype={dtype}"), self.scratch)
+
     @property
     def fine_tuned_folder(self) -> Path:
         """The folder of generation 0's model, with its adapter merged in. Every side decodes with this model."""

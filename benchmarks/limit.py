@@ -37,11 +37,12 @@ def _products_per_second(multiply: Callable[[Tensor], Tensor], a: Tensor) -> flo
 
 
 @contextmanager
-def flop_rate_around(like: Tensor) -> Iterator[Callable[[], float]]:
+def flop_rate_around(network: Network) -> Iterator[Callable[[], float]]:
     """Yield a function that gives the mean of the peak FLOP/s just before and just after the `with` block.
 
     The rate is measured twice because the speed of a shared machine drifts.
     """
+    like = network.head.new_empty(0, dtype=torch.bfloat16 if network.rounding.parts else None)
     rates = [peak_flop_rate(like)]
     yield lambda: fmean(rates)
     rates.append(peak_flop_rate(like))

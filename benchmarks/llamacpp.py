@@ -43,9 +43,9 @@ def serve(case: Case, program: str, slots: int, cache: str, prompt_length: int) 
     """Start llama-server, and yield its port once it has loaded the model. The server is killed afterwards."""
     config = case.config
     log = case.scratch / "llama-server.log"
-    model = case.scratch / "model.gguf"
+    model = case.scratch / f"{config.dtype}.gguf"
     if not model.exists():
-        to_gguf.convert(case.fine_tuned_folder, model)
+        to_gguf.convert(case.fine_tuned_folder, model, in_bfloat16=config.dtype != "float32")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = {

@@ -38,7 +38,7 @@ def train(case: Case, repeat: int) -> Result:
     texts = case.first_training_set()
     learner = _learner(case, config.model.names[0])
     [base] = learner.load()
-    with limit.flop_rate_around(base.network.head) as rate, learner.fit(texts, repeat) as model:
+    with limit.flop_rate_around(base.network) as rate, learner.fit(texts, repeat) as model:
         seconds = model.metadata["train_seconds"]
         tokens = model.metadata["train_tokens"]
     lengths = [len(post) for post in base.encoders[None].encode(texts, base.max_tokens)]
@@ -51,7 +51,8 @@ def decode(case: Case, repeat: int) -> Result:
     config = case.config
     [base] = _learner(case, str(case.fine_tuned_folder)).load()
     post_seeds = [seeds.derive(repeat, "benchmark", index) for index in range(config.train_size)]
-    with limit.flop_rate_around(base.network.head) as rate:
+    base.network.rounding.forget(pretrained_too=True)  # A chain converts each generation's weights anew.
+    with limit.flop_rate_around(base.network) as rate:
         started = time.perf_counter()
         lengths = [sample.tokens for _, sample in base.generate(post_seeds, config.sampling)]
         seconds = time.perf_counter() - started

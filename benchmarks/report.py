@@ -4,12 +4,23 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import Any
 
-from benchmarks.sides import OURS
+from benchmarks.sides import OURS, OURS_IN_FLOAT32
 
 Row = dict[str, Any]
 """A Result, with its `model`, `corpus`, `cap`, `stage`, `side`, `variant` and `repeat`. `cap` is max_new_tokens."""
 
-HEADER = ("Model", "Posts, cap", "Stage", "Against", "Ratio (range)", "Ours", "Theirs", "Peak GB", "Of limit")
+HEADER = (
+    "Model",
+    "Posts, cap",
+    "Stage",
+    "Against",
+    "Ratio (range)",
+    "Ours",
+    "Theirs",
+    "Peak GB",
+    "Of limit",
+    "In float32",
+)
 
 
 def speed(row: Row) -> float:
@@ -34,9 +45,12 @@ def table(rows: Sequence[Row]) -> str:
         for side, variant in sorted(best_variants(stage_rows).items()):
             runs[side] = {row["repeat"]: row for row in stage_rows if (row["side"], row["variant"]) == (side, variant)}
         ours = runs.pop(OURS)
+        exact = runs.pop(OURS_IN_FLOAT32, {})
         for theirs in runs.values():
             pairs = [(ours[repeat], theirs[repeat]) for repeat in ours.keys() & theirs.keys()]
-            lines.append((model, f"{corpus}, {cap}", stage, *_comparison(pairs)))
+            ratios = [speed(exact[repeat]) / speed(theirs[repeat]) for repeat in exact.keys() & theirs.keys()]
+            exact_ratio = f"{median(ratios):.2f}" if ratios else ""
+            lines.append((model, f"{corpus}, {cap}", stage, *_comparison(pairs), exact_ratio))
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 

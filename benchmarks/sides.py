@@ -9,13 +9,14 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.case import Case, Result, timed_python
 
 OURS = "Driftchain"
+OURS_IN_FLOAT32 = "Driftchain in float32"
 BATCHES = (16, 32, 64)  # Batch sizes for `generate`. Larger ones can exhaust a machine's memory.
 # The variants of llama.cpp: its number of parallel sequences, and its kind of KV cache. A split cache is slow above 64.
 SERVERS = ((64, "split"), (128, "unified"))
@@ -31,6 +32,7 @@ class Side:
     name: str
     function: str
     options: dict[str, Any] = field(default_factory=dict)
+    dtype: str | None = None  # It replaces the case's.
     _worker: ProcessPoolExecutor | None = None
 
     @property
@@ -42,6 +44,8 @@ class Side:
         """Take one measurement in this side's process, which stays alive until `close`."""
         if self._worker is None:
             self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        if self.dtype:
+            case = case.in_dtype(self.dtype)
         return self._worker.submit(_call, self.function, case, repeat, self.options).result()
 
     def close(self) -> None:
@@ -67,6 +71,17 @@ def decoding(posts: int, batches: Sequence[int], llama_server: str | None) -> li
 
 def whole_chain(batch: int) -> list[Side]:
     return [Side(OURS, "sides.our_chain"), Side("usual recipe", "sides.usual_chain", {"batch": batch})]
+
+
+def in_both_precisions(sides: Sequence[Side]) -> list[Side]:
+    """Return the sides for dtype=mixed: each tool in float32, and with its own way of using bfloat16."""
+    both = []
+    for side in sides:
+        if side.name == OURS:
+            both += [side, replace(side, name=OURS_IN_FLOAT32, dtype="float32")]
+        else:
+            both += [replace(side, dtype="float32"), replace(side, name=f"{side.name} in bfloat16")]
+    return both
 
 
 def our_chain(case: Case, repeat: int) -> Result:

@@ -1,4 +1,4 @@
-"""Time Driftchain against transformers and llama.cpp, with the same posts, model, dtype and threads.
+"""Time Driftchain against transformers and llama.cpp, with the same posts, model and threads.
 
 Repeat the command to resume it. docs/performance.md has the method.
 """
@@ -20,7 +20,7 @@ from benchmarks.sides import Side
 from chain.corpus.prepare import name_of
 from driftchain.common.errors import ChainError, UserError
 
-MODELS = ("EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
+MODELS = ("HuggingFaceTB/SmolLM2-135M",)
 STAGES = ("training", "decoding", "chain")
 
 
@@ -101,6 +101,8 @@ class _Comparison:
 
     def _stage(self, stage: str, all_sides: list[Side]) -> list[Row]:
         """Measure every variant in the first repeat, then only each side's best. Each repeat reverses the order."""
+        if self._case.config.dtype == "mixed":
+            all_sides = sides.in_both_precisions(all_sides)
         rows = []
         remaining = all_sides
         try:

@@ -1,4 +1,4 @@
-"""Converts a Llama or GPT-NeoX model to GGUF, for llama.cpp. The weights are float32."""
+"""Converts a Llama or GPT-NeoX model to GGUF, for llama.cpp."""
 
 import json
 from pathlib import Path
@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM
 ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "gpt_neox": gguf.MODEL_ARCH.GPTNEOX}
 
 
-def convert(folder: Path, path: Path) -> None:
-    """Convert the Hugging Face model in `folder`, and write it to `path`."""
+def convert(folder: Path, path: Path, in_bfloat16: bool) -> None:
+    """Convert the Hugging Face model in `folder`, and write it to `path`. Its matrices are float32 or bfloat16."""
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     config = model.config
     architecture = ARCHITECTURES[config.model_type]
@@ -37,7 +37,12 @@ def convert(folder: Path, path: Path) -> None:
     names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
     for name, tensor in model.named_parameters():
         tensor = _reordered(name, tensor.detach(), config)
-        writer.add_tensor(names.get_name(name, (".weight", ".bias")), tensor.contiguous().numpy())
+        gguf_name = names.get_name(name, (".weight", ".bias"))
+        if in_bfloat16 and tensor.ndim == 2:
+            as_bytes = tensor.bfloat16().contiguous().view(torch.uint8).numpy()
+            writer.add_tensor(gguf_name, as_bytes, raw_dtype=gguf.GGMLQuantizationType.BF16)
+        else:
+            writer.add_tensor(gguf_name, tensor.contiguous().numpy())
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -1,7 +1,7 @@
 """The baseline of the speed benchmarks: transformers' Trainer with PEFT, `generate`, and sacrebleu for each post.
 
 This is the code that a researcher would usually write. It takes its settings and human posts from Driftchain, and none
-of Driftchain's model code. Run as a module, it runs a whole chain.
+of Driftchain's model code. It takes dtype=mixed to mean bfloat16 autocast. Run as a module, it runs a whole chain.
 """
 
 import random
@@ -29,7 +29,8 @@ GENERATE_KEYS = {"temperature", "min_p", "max_new_tokens", "top_k", "top_p", "re
 def load(name: str, config: Config) -> tuple[Any, Any]:
     """Return a model on the config's device, and its tokenizer."""
     folder = fetch(name).folder
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, config.dtype)).to(config.device)
+    dtype = torch.bfloat16 if config.dtype == "bfloat16" else torch.float32
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).to(config.device)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     tokenizer.pad_token = tokenizer.eos_token
     return model, tokenizer
@@ -68,7 +69,7 @@ def fit(
         weight_decay=config.train.weight_decay,
         max_grad_norm=config.train.max_grad_norm,
         train_sampling_strategy="group_by_length",
-        bf16=config.dtype == "bfloat16",
+        bf16=config.dtype in ("bfloat16", "mixed"),
         use_cpu=config.device == "cpu",
         seed=seed,
         save_strategy="no",
@@ -76,7 +77,9 @@ def fit(
         disable_tqdm=True,
     )
     Trainer(model, arguments, DataCollatorForSeq2Seq(tokenizer), train_dataset=rows, callbacks=list(callbacks)).train()
-    return model.merge_and_unload().eval(), sum(len(row["labels"]) - len(prompt) for row in rows)
+    # Autocast would convert a frozen weight again for every token that `generate` samples.
+    merged = model.merge_and_unload().eval().requires_grad_(True)
+    return merged, sum(len(row["labels"]) - len(prompt) for row in rows)
 
 
 def generate(model: Any, tokenizer: Any, config: Config, count: int, batch: int) -> tuple[list[str], Result]:
@@ -87,14 +90,15 @@ def generate(model: Any, tokenizer: Any, config: Config, count: int, batch: int)
     kept = computed = 0
     for first in range(0, count, batch):
         rows = torch.tensor([prompt] * min(batch, count - first), device=model.device)
-        output = model.generate(
-            rows,
-            attention_mask=torch.ones_like(rows),
-            do_sample=True,
-            pad_token_id=eos_id,
-            eos_token_id=eos_id,
-            **{"top_k": 0, "top_p": 1.0, **config.sampling.model_dump(include=GENERATE_KEYS, exclude_none=True)},
-        )[:, len(prompt) :]
+        with torch.autocast(model.device.type, torch.bfloat16, enabled=config.dtype == "mixed"):
+            output = model.generate(
+                rows,
+                attention_mask=torch.ones_like(rows),
+                do_sample=True,
+                pad_token_id=eos_id,
+                eos_token_id=eos_id,
+                **{"top_k": 0, "top_p": 1.0, **config.sampling.model_dump(include=GENERATE_KEYS, exclude_none=True)},
+            )[:, len(prompt) :]
         texts += tokenizer.batch_decode(output, skip_special_tokens=True)
         kept += sum(row.index(eos_id) + 1 if eos_id in row else len(row) for row in output.tolist())
         computed += output.numel()

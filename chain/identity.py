@@ -4,12 +4,16 @@ A run's folder is named after the hash of its identity, so repeating a command f
 are stored with every run, and never change.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from chain import policies
 from chain.config import Config, roles
 from chain.learners.custom import target_of
+from driftchain.common.hub import Checkpoint
+
+# The keys that decide only what later generations train on.
+POOL_KEYS = ("ratio", "regime", "pool", "policy")
 
 
 def identity(config: Config, models: Sequence[str], corpus_digest: str) -> dict[str, Any]:
@@ -38,6 +42,12 @@ def identity(config: Config, models: Sequence[str], corpus_digest: str) -> dict[
     return {**hashed_settings, "models": list(models), "instruction": _instruction(config), "corpus": corpus_digest}
 
 
+def of_first_model(chain_identity: Mapping[str, Any], checkpoints: Sequence[Checkpoint]) -> dict[str, Any]:
+    """Return what decides the model of generation 0, apart from its training posts."""
+    settings = {key: value for key, value in chain_identity.items() if key not in POOL_KEYS}
+    return {**settings, "revisions": [checkpoint.commit for checkpoint in checkpoints]}
+
+
 def _instruction(config: Config) -> object:
     """Return what the learner is told before it generates a post: one text, or in a mix one for each domain."""
     if config.learner_kind == "telephone":
@@ -54,7 +64,7 @@ def _optional_fine_tuning_settings(config: Config) -> dict[str, Any]:
     templates = {name: domain.template for name, domain in config.dataset.domains.items()}
     if set(templates.values() or [config.dataset.template]) != {"plain"}:
         settings["template"] = templates or config.dataset.template
-    if config.learner == "lora" and config.lora.stochastic_rounding and config.dtype != "float32":
+    if config.learner == "lora" and config.lora.stochastic_rounding and config.dtype in ("auto", "bfloat16"):
         settings["stochastic_rounding"] = True
     if config.draws_per_cluster:
         settings["draw_per_cluster"] = True

@@ -29,10 +29,11 @@ from chain.scoring.metric import MetricScorer
 from chain.scoring.outdated import chain_specs
 from chain.scoring.scorer import RunScorer
 from chain.scoring.specs import MetricSpec
-from chain.step import ChainStep, build_step
+from chain.step import ChainStep, Sharing, build_step
 from chain.store import Run
 from chain.store.attempt import Goal, Pace, attempting
 from chain.store.locator import Locator, require_same, run_hash
+from chain.store.shared import SharedResults
 from chain.tracking.tracker import trackers
 from driftchain.common.devices import pick_device
 from driftchain.common.errors import ChainError
@@ -55,7 +56,8 @@ def launch(
     """Start, resume or extend the chain that `config` describes.
 
     A sweep passes `model_cache`, which keeps base models loaded between chains, and `planned`, the folder that it
-    planned for this chain. `resumed` is the run that `resume=` names, with its stored settings.
+    planned for this chain. Such a chain shares results with the others of its seed. `resumed` is the run that `resume=`
+    names, with its stored settings.
 
     Return the run, and for each metric that could not be scored in full, the cause.
     """
@@ -78,13 +80,17 @@ def launch(
             ]
 
         device = _pick_device(config)
-        resources = learners.Resources(checkpoints, device, display.progress, model_cache, corpus.digest)
-        step = build_step(config, pool, resources)
+        earlier_models = _earlier_models(stored)
+        stored_parts = {model.get("model", ""): model.get("bfloat16_parts", "") for model in reversed(earlier_models)}
+        resources = learners.Resources(checkpoints, device, display.progress, model_cache, corpus.digest, stored_parts)
+        shared = SharedResults(out, [corpus.digest, config.seed, device, _versions()]) if planned else None
+        sharing = Sharing(shared, identity.of_first_model(chain_identity, checkpoints)) if shared else None
+        step = build_step(config, pool, resources, sharing)
         metric_specs = resumed.specs if resumed else chain_specs(config.as_dict(), config.post_metrics, stored)
-        scorer = _build_scorer(config, metric_specs, corpus, stored, device, display)
+        scorer = _build_scorer(config, metric_specs, corpus, stored, device, display, shared)
         generations_left = config.generations - (stored.committed() if stored else 0)
         weights.check_disk(config, [checkpoint.folder for checkpoint in checkpoints], generations_left, out)
-        _load_models(config, step, scorer, stored)
+        _load_models(config, step, scorer, stored, earlier_models)
 
         # Nothing has been written to the run until here.
         if not stored:
@@ -156,23 +162,30 @@ def _build_scorer(
     stored: Run | None,
     device: str,
     display: Display,
+    shared: SharedResults | None,
 ) -> RunScorer:
     anchors = stored.anchors() if stored else corpus.anchors()
     metric_scorers = [
-        MetricScorer(metric, spec, config.eval_size, anchors, device, config.score.cache)
+        MetricScorer(metric, spec, config.eval_size, anchors, device, config.score.cache, config.model_dtype == "mixed")
         for metric, spec in metric_specs.items()
     ]
-    scorer = RunScorer(metric_scorers, config.generations, display.progress)
+    scorer = RunScorer(metric_scorers, config.generations, display.progress, shared if config.score.cache else None)
     display.instruments(metric_scorers)
     return scorer
 
 
-def _load_models(config: Config, step: ChainStep, scorer: RunScorer, stored: Run | None) -> None:
-    """Load the models that the rest of the chain needs. A finished run with no new instrument needs none."""
+def _earlier_models(stored: Run | None) -> list[Metadata]:
+    """Return the metadata of every model of a run's stored generations."""
     stored_metadata = [stored.meta(generation) for generation in range(stored.committed())] if stored else []
-    is_finished = len(stored_metadata) >= config.generations
+    return [model for metadata in stored_metadata for model in metadata.get("members", [metadata])]
+
+
+def _load_models(
+    config: Config, step: ChainStep, scorer: RunScorer, stored: Run | None, earlier_models: Sequence[Metadata]
+) -> None:
+    """Load the models that the rest of the chain needs. A finished run with no new instrument needs none."""
+    is_finished = stored is not None and stored.committed() >= config.generations
     if not is_finished:
-        earlier_models = [model for metadata in stored_metadata for model in metadata.get("members", [metadata])]
         for model in step.load():
             _check_unchanged(model, earlier_models)
     used_before = stored.info.instruments if stored else {}
@@ -209,7 +222,7 @@ def _create_run(
         "corpus": corpus.metadata(),
         "instruments": {},
         "base_model": {},
-        "versions": {"python": platform.python_version(), **{name: _installed_version(name) for name in PACKAGES}},
+        "versions": _versions(),
     }
     return Run.create(folder, info, pool.held_out(), corpus.anchors(), corpus.peers(config.eval_size))
 
@@ -219,6 +232,10 @@ def _record_settings(run: Run, config: Config, corpus: Corpus, resumed: Resumpti
     settings = resumed.recorded if resumed else config.as_dict()
     corpus_info = run.info.corpus.as_dict() if resumed else corpus.metadata()
     run.update(config={**settings, "generations": max(config.generations, run.committed())}, corpus=corpus_info)
+
+
+def _versions() -> dict[str, str | None]:
+    return {"python": platform.python_version(), **{name: _installed_version(name) for name in PACKAGES}}
 
 
 def _installed_version(package: str) -> str | None:

@@ -9,20 +9,24 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chain import learners
 from chain.config import Config
 from chain.config.schema import PERPLEXITY
-from chain.learners import Resources
+from chain.learners import Resources, weights
 from chain.learners.protocol import Loss, Metadata, Model, Reply, Sample, Speaker
+from chain.learners.shared import fit_shared
 from chain.policies.protocol import Turn
 from chain.pool import History, Pool, Request
 from chain.scoring.probing import Prober
 from chain.store import Run
 from chain.store.records import Domain, Generation, Post, by_domain, fit_seed, per_domain, prompts_of
+from chain.store.shared import SharedResults, key_of
 from driftchain.common.errors import ChainError, UserError
 from driftchain.common.seeds import derive
 from metrics.probes.base import StoredResult, average_results
@@ -58,10 +62,17 @@ class ChainStep(ABC):
         """Make a generation, given the posts of all earlier ones. This writes nothing."""
 
 
-def build_step(config: Config, pool: Pool, resources: Resources) -> ChainStep:
+class Sharing(NamedTuple):
+    """How a sweep's chain finds what others with its seed have computed."""
+
+    results: SharedResults
+    first_model: dict[str, Any]  # What decides the model of generation 0, apart from its training posts.
+
+
+def build_step(config: Config, pool: Pool, resources: Resources, sharing: Sharing | None = None) -> ChainStep:
     """Return the step of the chain that `config` describes."""
     if learners.capabilities(config).trains:
-        return TrainingStep(config, pool, resources)
+        return TrainingStep(config, pool, resources, sharing)
     return TelephoneStep(config, pool, resources)
 
 
@@ -82,10 +93,13 @@ class TrainingStep(ChainStep):
 
     _run: Run  # Set by `attach`.
 
-    def __init__(self, config: Config, pool: Pool, resources: Resources) -> None:
+    def __init__(self, config: Config, pool: Pool, resources: Resources, sharing: Sharing | None = None) -> None:
         super().__init__()
         self._config = config
         self._pool = pool
+        # Weights are not shared, so a chain that needs more of a model than its posts and its loss trains its own.
+        needs_weights = weights.are_saved(config) or config.probes or pool.rules.policy.rewrites
+        self._sharing = sharing if config.fine_tunes and not needs_weights else None
         self._policy = pool.rules.policy
         self._prober = Prober(config.probes, config.as_dict()["probe"])
         self._learner = learners.build(config, resources)
@@ -99,7 +113,7 @@ class TrainingStep(ChainStep):
         self._run = run
         metrics = self._config.model_metrics
         if any(metric not in run.info.base_model for metric in metrics):
-            run.update(base_model=self._held_out_losses(self._learner.base_losses) | run.info.base_model)
+            run.update(base_model=self._held_out_losses(self._base_losses) | run.info.base_model)
         for metric in metrics:
             if any(metric not in run.meta(generation) for generation in range(run.committed())):
                 log.warning(f"{metric} needs the trained model, so it cannot be added to stored generations.")
@@ -156,17 +170,40 @@ class TrainingStep(ChainStep):
             start = self._run.adapter_path(generation - 1, member)
 
         seed = fit_seed(self._config.seed, generation, member)
-        with self._learner.fit(texts, seed, domains, start, prompts_of(training_set)) as model:
+        prompts = prompts_of(training_set)
+        fit = partial(self._learner.fit, texts, seed, domains, start, prompts)
+        fitting: AbstractContextManager[Model]
+        if self._sharing and generation == 0:
+            fitting = fit_shared(self._sharing.results, self._shared_key(texts, seed, domains, prompts), fit)
+        else:
+            fitting = fit()
+        with fitting as model:
             started = time.perf_counter()
             samples, empty_draws = self._generate(model, generation, member, requests)
             rewritten = self._rewrite(model, training_set, turn, member)
-            measured = {"generate_seconds": time.perf_counter() - started}
+            measured = {"generate_seconds": time.perf_counter() - started - model.late_training_seconds}
             measured |= {f"policy_{name}": value for name, value in turn.facts.items()}
             if self._config.held_out_loss:
                 measured |= self._held_out_losses(lambda *posts: [model.loss(*posts)])
             probes = self._probe(model, generation)  # After the posts are made, so that a probe cannot change them.
             metadata = {**model.metadata, **measured}  # Read last, so that it includes a fallback in any stage.
         return MemberResult(training_set, samples, empty_draws, rewritten, metadata, model.save, probes)
+
+    def _shared_key(self, *inputs: object) -> str:
+        """Return the key under which the chains of a sweep share what follows from these inputs to the learner."""
+        assert self._sharing
+        return key_of(self._sharing.first_model, [model.metadata for model in self._learner.load()], inputs)
+
+    def _base_losses(self, texts: Sequence[str], domain: Domain, prompts: Sequence[str]) -> list[Loss]:
+        """Return each base model's loss before any training, from another chain of the sweep if one has it."""
+        if not self._sharing:
+            return self._learner.base_losses(texts, domain, prompts)
+        key = self._shared_key("base losses", texts, domain, prompts)
+        losses = self._sharing.results.read().get(key)
+        if losses is None:
+            losses = self._learner.base_losses(texts, domain, prompts)
+            self._sharing.results.add({key: losses})
+        return [Loss(*loss) for loss in losses]
 
     def _held_out_losses(self, losses_of: LossFunction) -> dict[str, float]:
         """Return the chain's model metrics, on all the held-out posts together and on each domain of a mix."""

@@ -87,6 +87,11 @@ class Instrument(ABC):
         """Download whatever the instrument needs, so that it can run offline."""
         self.load()
 
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the instrument may multiply in bfloat16. Its scores are then cached apart from the exact ones."""
+        return False
+
     def load(self) -> object:
         """Return the instrument's model, which is loaded on the first call."""
         return None
@@ -205,7 +210,7 @@ class Cached(PerPost):
 
     def cache_key(self) -> list[Any]:
         """Return what identifies this instrument's values in the cache."""
-        return [*self.cache_name, self.describe()]
+        return [*self.cache_name, self.describe(), *(["mixed"] if self.is_mixed else [])]
 
     def score_posts(self, texts: Sequence[str], context: Context) -> Floats:
         distinct = list(dict.fromkeys(non_blank(texts)))

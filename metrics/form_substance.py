@@ -21,7 +21,6 @@ from metrics.base import Batched, Context, Score, mean_score
 from metrics.intervals import Floats
 from metrics.lexical import WORD, in_latin_script
 from metrics.links import without_links
-from metrics.models import cache_until_unload
 from metrics.quality import WORD_OR_SYMBOL, CausalLMInstrument, TokenLogProbs, looping_share, repeated_share
 
 SENTENCE_BREAK = regex.compile(r"[.!?…][^\w\s.!?…]*\s|\n")
@@ -81,15 +80,11 @@ class FormSubstance(CausalLMInstrument, Batched):
 
     def rate(self, texts: list[str]) -> Floats:
         """Return the posts' form."""
-        from driftchain.lm.loglikelihood import Request
-
-        model, tokenizer = self.load()
+        _, tokenizer = self.load()
         posts, rows = self.tokenize(texts, spare=1)
-        start = self.start_id()
         stops = [tokenizer.eos_token_id, tokenizer("a\n", add_special_tokens=False)["input_ids"][-1]]
         # Each post is scored with the end token after it, and with a line break. The fast path reads it only once.
-        requests = [Request([start, *row, stop], len(row) + 1) for row in rows for stop in stops]
-        scored = dict(_scorer(self.model, model, tokenizer).token_log_probs(requests))
+        scored = self.score_rows([[*row, stop] for row in rows for stop in stops])
         forms = []
         for index, post in enumerate(posts):
             with_eos, with_line_break = scored[2 * index], scored[2 * index + 1]
@@ -105,14 +100,6 @@ class FormSubstance(CausalLMInstrument, Batched):
 
 def _geometric_mean(forms: Floats, substances: Floats) -> Floats:
     return np.sqrt(forms * substances)
-
-
-@cache_until_unload()
-def _scorer(name: str, model: Any, tokenizer: Any) -> Any:
-    from driftchain.lm.model import Network
-    from driftchain.lm.scoring import Scorer
-
-    return Scorer(name, Network(model), tokenizer)
 
 
 def form(post: TokenLogProbs) -> float:

@@ -19,6 +19,7 @@ from driftchain.common.errors import Undefined
 from metrics import geometry
 from metrics.base import Context, Score, SetLevel
 from metrics.intervals import Floats, Indices, Statistic
+from metrics.models import cache_until_unload
 from metrics.semantic import Embedding
 
 UMAP_SETTINGS = {
@@ -64,7 +65,18 @@ class PcaInstrument(SharedPlaneInstrument):
         human_posts = self.usable_posts(self.human_posts or [])
         if len(set(human_posts)) < 3:
             raise Undefined("the reference needs three different posts")
-        return geometry.principal_plane(self.embed(human_posts))
+        # A sweep's next chain has the same human posts, and takes the plane from the last one.
+        key = self.load(), tuple(human_posts)
+        planes = _last_plane()
+        if key not in planes:
+            planes.clear()
+            planes[key] = geometry.principal_plane(self.embed(human_posts))
+        return planes[key]
+
+
+@cache_until_unload()
+def _last_plane() -> dict[object, Floats]:
+    return {}
 
 
 class Gaussianity(PcaInstrument):
@@ -106,6 +118,8 @@ class SharedUmapAic(SharedPlaneInstrument):
     The value grows with the logarithm of the area that the posts cover in the plane.
     """
 
+    magnifies_rounding = True
+
     def describe(self) -> dict[str, Any]:
         return {**super().describe(), "umap": _describe_umap()}
 
@@ -140,6 +154,7 @@ class SeparateUmapAic(Embedding, SetLevel):
     """`gaussian_aic` with a new UMAP for each set. Each layout has its own scale, so the value hides the spread."""
 
     min_posts = MIN_POSTS
+    magnifies_rounding = True
     # The jackknife uses only two groups. Any two UMAP layouts differ, and more groups would magnify that noise more.
     jackknife_groups = 2
     jackknife_rounds = 8

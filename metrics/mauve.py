@@ -61,6 +61,8 @@ class Mauve(HubInstrument, SetLevel):
 def _last_hidden_states(model: Any, tokenizer: Any, texts: tuple[str, ...]) -> np.ndarray:
     import torch
 
+    from driftchain.lm.any_model import fast_products
+
     distinct = list(dict.fromkeys(texts))
     max_tokens = min(MAX_TOKENS, getattr(model.config, "max_position_embeddings", MAX_TOKENS))
     rows = tokenizer(distinct, truncation=True, max_length=max_tokens)["input_ids"]
@@ -69,7 +71,7 @@ def _last_hidden_states(model: Any, tokenizer: Any, texts: tuple[str, ...]) -> n
         longest = len(rows[batch[-1]])
         # Padding on the right needs no attention mask, because no token attends to later ones.
         padded = torch.tensor([rows[i] + [0] * (longest - len(rows[i])) for i in batch], device=model.device)
-        with torch.inference_mode():
+        with fast_products(model):
             hidden = model.base_model(input_ids=padded, use_cache=False).last_hidden_state
         for i, states in zip(batch, hidden, strict=True):
             features[distinct[i]] = states[len(rows[i]) - 1].cpu().numpy().copy()

@@ -118,3 +118,15 @@ class HubInstrument(Instrument):
                 f"{self.model} runs code of its own. If you trust it, set trust_remote_code=true for the instrument."
             )
         return model
+
+
+class MixedInstrument(HubInstrument):
+    """An instrument whose model follows a chain's dtype=mixed, as far as the model's self-check allows."""
+
+    @property
+    def is_mixed(self) -> bool:
+        if not self.options.mixed or pick_device(self.options.device) != "cpu":
+            return False
+        from driftchain.lm.matmul import bfloat16_library
+
+        return bfloat16_library() is not None

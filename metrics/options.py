@@ -70,7 +70,8 @@ class Options(JudgeOptions):
     trust_remote_code: bool = False
     fit_on: Path | None = None  # The labelled posts for the `fitted` instrument.
 
-    # `registry.build` sets these three; users do not.
+    # `registry.build` sets these; users do not.
     target: Any = None  # A custom metric's `_target_`.
     arguments: dict[str, Any] = {}  # A custom metric's keyword arguments.
     criterion: str = ""  # The name of a metric that the user defines with a prompt for the judge.
+    mixed: bool = False  # The posts are those of a chain with dtype=mixed.

@@ -7,17 +7,20 @@ import math
 from collections.abc import Sequence
 from importlib.metadata import version
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import regex
 from wordfreq import word_frequency
 
-from driftchain.lm.loading import batches_by_length, load_transformer
+from driftchain.lm.loading import load_transformer
 from metrics.base import Batched, Context, SetLevel
 from metrics.intervals import Floats, Statistic
 from metrics.lexical import WORD, in_latin_script
-from metrics.models import HubInstrument
+from metrics.models import MixedInstrument, cache_until_unload
+
+if TYPE_CHECKING:
+    from driftchain.lm.scoring import Scorer
 
 MAX_TOKENS = 512  # A longer post is scored on its beginning.
 
@@ -39,7 +42,7 @@ class TokenLogProbs(NamedTuple):
     log_probs: list[float]
 
 
-class CausalLMInstrument(HubInstrument):
+class CausalLMInstrument(MixedInstrument):
     """An instrument that is built on a causal language model's token probabilities."""
 
     default_model = "HuggingFaceTB/SmolLM2-135M"
@@ -77,29 +80,36 @@ class CausalLMInstrument(HubInstrument):
 
     def token_log_probs(self, texts: Sequence[str], with_eos: bool = False) -> list[TokenLogProbs]:
         """Return the log-probabilities of each post's tokens. `with_eos` adds that of the EOS token after the post."""
-        model, tokenizer = self.load()
+        _, tokenizer = self.load()
         posts, rows = self.tokenize(texts)
         if with_eos:
             rows = [[*row, tokenizer.eos_token_id][: self.max_tokens()] for row in rows]
-        for batch in batches_by_length([len(row) for row in rows]):
-            batch_log_probs = _log_probs(model, self.start_id(), [rows[i] for i in batch])
-            for i, log_probs in zip(batch, batch_log_probs, strict=True):
-                posts[i] = posts[i]._replace(log_probs=log_probs)
-        return posts
+        return [post._replace(log_probs=values) for post, values in zip(posts, self.score_rows(rows), strict=True)]
+
+    def score_rows(self, rows: Sequence[Sequence[int]]) -> list[list[float]]:
+        """Return the log-probability of each token of each row, after the start token."""
+        from driftchain.lm.loglikelihood import Request
+
+        start = self.start_id()
+        filled = [index for index, row in enumerate(rows) if row]
+        requests = [Request([start, *rows[index]], len(rows[index])) for index in filled]
+        log_probs: list[list[float]] = [[] for _ in rows]
+        model, tokenizer = self.load()
+        for position, values in _scorer(self.model, model, tokenizer, self.is_mixed).token_log_probs(requests):
+            log_probs[filled[position]] = values.tolist()
+        return log_probs
 
 
-def _log_probs(model: Any, start_id: int, rows: list[list[int]]) -> list[list[float]]:
-    """Return the log-probability of each token in a batch of rows, each of which follows the token `start_id`."""
-    import torch
+@cache_until_unload()
+def _scorer(name: str, model: Any, tokenizer: Any, mixed: bool) -> "Scorer":
+    from driftchain.lm.model import Network
+    from driftchain.lm.precision import safe_parts
+    from driftchain.lm.scoring import Scorer
 
-    longest = max(1, *map(len, rows))
-    # Padding on the right needs no attention mask, because no token attends to later ones.
-    padded = torch.tensor([[start_id, *row] + [start_id] * (longest - len(row)) for row in rows], device=model.device)
-    with torch.inference_mode():
-        logits = model(input_ids=padded[:, :-1], use_cache=False).logits
-    losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), padded[:, 1:].flatten(), reduction="none")
-    log_probs = (-losses).view(len(rows), -1).tolist()
-    return [values[: len(row)] for row, values in zip(rows, log_probs, strict=True)]
+    network = Network(model.requires_grad_(False))
+    if mixed:
+        network.rounding.parts = safe_parts(network, tokenizer, checks_gradient=False)
+    return Scorer(name, network, tokenizer)
 
 
 class BitsPerByte(CausalLMInstrument, SetLevel):

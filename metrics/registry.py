@@ -85,15 +85,20 @@ JUDGE = "judge"
 
 SELECTED_BY_OPTION = {"fitted": "fit_on", JUDGE: "url"}  # Setting the option selects the instrument.
 COMMON_OPTIONS = ("device", "cache")  # Every instrument accepts these.
-INTERNAL_OPTIONS = ("target", "arguments", "criterion")  # `build` sets these, and a user may not.
+INTERNAL_OPTIONS = ("target", "arguments", "criterion", "mixed")  # `build` sets these, and a user may not.
 
 
 def build(
-    metric: str, instrument: str | None, options: Mapping[str, Any], human_posts: Sequence[str] | None = None
+    metric: str,
+    instrument: str | None,
+    options: Mapping[str, Any],
+    human_posts: Sequence[str] | None = None,
+    mixed: bool = False,
 ) -> Instrument:
     """Check the options, and return the metric's instrument. No model is loaded yet.
 
     With `instrument=None`, `instrument_name` chooses. `human_posts` is for instruments that are fitted on posts.
+    `mixed` lets an instrument multiply in bfloat16 where its self-check allows that.
     """
     instrument = instrument_name(metric, instrument, options)
     fields = dict(options)
@@ -110,7 +115,7 @@ def build(
     if is_criterion(metric, options):
         fields["criterion"] = metric
     try:
-        return cls(Options.model_validate(fields), human_posts)
+        return cls(Options.model_validate({**fields, "mixed": mixed}), human_posts)
     except ValidationError as error:
         first = error.errors()[0]
         raise MetricsError(f"{first['loc'][0]} is not valid: {first['msg'].removeprefix('Value error, ')}.") from None

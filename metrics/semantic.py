@@ -10,6 +10,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from driftchain.common.errors import Undefined
+from driftchain.lm.loading import batches_by_length
 from metrics import geometry, stella
 from metrics.base import Binary, Context, SetLevel, non_blank
 from metrics.intervals import Floats, Statistic
@@ -26,6 +27,9 @@ class Embedding(HubInstrument):
     version = 2
     usable_text = "text that the embedding model can read"
     required_files = ("modules.json",)  # Without this file, sentence-transformers silently guesses the pooling.
+    # UMAP and k-means turn a difference in the last digit into another layout. So for them, embeddings are computed
+    # with the batches and the matrix library that stored results were.
+    magnifies_rounding = False
     _precomputed: Mapping[str, Floats] = {}
 
     @staticmethod
@@ -70,7 +74,7 @@ class Embedding(HubInstrument):
         """Embed the posts in batches that hold no other post, so that even the rounding depends only on `texts`."""
         # Each different text is embedded once, so that equal posts get exactly equal vectors.
         row_of = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-        return _embed(self.load(), tuple(row_of))[[row_of[text] for text in texts]]
+        return _embed(self.load(), tuple(row_of), self.magnifies_rounding)[[row_of[text] for text in texts]]
 
     def embed_ahead(self, texts: Sequence[str]) -> None:
         """Precompute embeddings for `embed`. This saves time before many overlapping sets are measured."""
@@ -100,10 +104,25 @@ def _unknown_id(tokenizer: Any) -> int | None:
 
 
 @cache_until_unload(maxsize=4)  # Several metrics in a row embed the same posts and the same reference.
-def _embed(model: Any, texts: tuple[str, ...]) -> Floats:
-    vectors = np.asarray(model.encode(list(texts), batch_size=32, show_progress_bar=False), dtype=np.float64)
+def _embed(model: Any, texts: tuple[str, ...], plainly: bool) -> Floats:
+    if plainly or not texts or model.device.type != "cpu":
+        vectors = np.asarray(model.encode(list(texts), batch_size=32, show_progress_bar=False), dtype=np.float64)
+    else:
+        vectors = _embed_with_little_padding(model, texts)
     unit_vectors: Floats = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     return unit_vectors
+
+
+def _embed_with_little_padding(model: Any, texts: Sequence[str]) -> Floats:
+    from driftchain.lm.any_model import fast_products
+
+    rows, _ = _tokenize(model.tokenizer, list(texts))
+    vectors: dict[int, Floats] = {}
+    with fast_products(model):
+        for batch in batches_by_length([len(row) + 2 for row in rows]):
+            encoded = model.encode([texts[i] for i in batch], batch_size=len(batch), show_progress_bar=False)
+            vectors.update(zip(batch, encoded, strict=True))
+    return np.array([vectors[i] for i in range(len(texts))], dtype=np.float64)
 
 
 class SemanticDiversity(Embedding, SetLevel):

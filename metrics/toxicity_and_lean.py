@@ -21,14 +21,14 @@ from driftchain.common.errors import MetricsError, first_line
 from driftchain.lm.loading import batches_by_length, load_transformer, no_loading_bar
 from metrics.base import Batched, Context, Score, non_blank
 from metrics.intervals import Floats
-from metrics.models import HubInstrument, cache_until_unload
+from metrics.models import MixedInstrument, cache_until_unload
 
 NLI_MAX_TOKENS = 512
 DETOXIFY_MODELS = ("original", "unbiased", "multilingual", "original-small", "unbiased-small")
 FORCE_WEIGHTS_ONLY = "TORCH_FORCE_WEIGHTS_ONLY_LOAD"  # An environment variable that `torch.load` obeys.
 
 
-class NliInstrument(HubInstrument, Batched):
+class NliInstrument(MixedInstrument, Batched):
     """Zero-shot classification with a natural language inference model, which says if a post entails a hypothesis."""
 
     default_model = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
@@ -50,21 +50,38 @@ class NliInstrument(HubInstrument, Batched):
 
     def log_odds(self, texts: list[str], name: str) -> Floats:
         """Return the log-odds that each post entails the hypothesis with this name."""
-        import torch
+        from driftchain.lm.any_model import fast_products
 
         model, tokenizer, (entailed, not_entailed) = self.load()
-        hypotheses = [self.hypotheses[name]] * len(texts)
-        encoded = tokenizer(
-            texts, hypotheses, truncation="only_first", max_length=NLI_MAX_TOKENS, split_special_tokens=True
-        )
-        log_odds = np.empty(len(texts))
-        for batch in batches_by_length([len(row) for row in encoded["input_ids"]]):
-            inputs = {key: [rows[i] for i in batch] for key, rows in encoded.items()}
-            padded = tokenizer.pad(inputs, return_tensors="pt")
-            with torch.inference_mode():
-                logits = model(**padded.to(model.device)).logits
-            log_odds[batch] = (logits[:, entailed] - logits[:, not_entailed]).tolist()
-        return log_odds
+        with _mixed_classifier(model, tokenizer).products() if self.is_mixed else fast_products(model):
+            logits = _nli_logits(model, tokenizer, texts, self.hypotheses[name])
+        return np.array((logits[:, entailed] - logits[:, not_entailed]).tolist())
+
+
+def _nli_logits(model: Any, tokenizer: Any, texts: Sequence[str], hypothesis: str) -> Any:
+    """Return the model's logits for each post with the hypothesis, as a tensor [posts, labels]."""
+    import torch
+
+    encoded = tokenizer(
+        list(texts),
+        [hypothesis] * len(texts),
+        truncation="only_first",
+        max_length=NLI_MAX_TOKENS,
+        split_special_tokens=True,
+    )
+    logits = torch.empty(len(texts), model.config.num_labels)
+    for batch in batches_by_length([len(row) for row in encoded["input_ids"]]):
+        inputs = {key: [rows[i] for i in batch] for key, rows in encoded.items()}
+        logits[batch] = model(**tokenizer.pad(inputs, return_tensors="pt").to(model.device)).logits.cpu()
+    return logits
+
+
+@cache_until_unload()
+def _mixed_classifier(model: Any, tokenizer: Any) -> Any:
+    from driftchain.lm.any_model import MixedClassifier
+    from driftchain.lm.self_check import TEXT
+
+    return MixedClassifier(model, lambda: _nli_logits(model, tokenizer, TEXT.split(". "), "This text is about winter."))
 
 
 class NliToxicity(NliInstrument):
@@ -131,12 +148,15 @@ class DetoxifyToxicity(Batched):
         return _load_detoxify(self.model, checkpoint, pick_device(self.options.device), self.options.trust_remote_code)
 
     def rate(self, texts: list[str]) -> Floats:
+        from driftchain.lm.any_model import fast_products
+
         detoxify = self.load()
         lengths = [len(row) for row in detoxify.tokenizer(texts, truncation=True)["input_ids"]]
         scores = np.empty(len(texts))
         # `predict` runs all its posts as one batch. For a single post it returns a float, which NumPy broadcasts.
-        for batch in batches_by_length(lengths):
-            scores[batch] = detoxify.predict([texts[i] for i in batch])["toxicity"]
+        with fast_products(detoxify.model):
+            for batch in batches_by_length(lengths):
+                scores[batch] = detoxify.predict([texts[i] for i in batch])["toxicity"]
         return scores
 
     def _checkpoint(self) -> Path | None:

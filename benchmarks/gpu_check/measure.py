@@ -199,16 +199,16 @@ def _fallbacks(base: BaseModel) -> str | None:
 
 def _training_path(base: BaseModel) -> str:
     if not base.engine.fast:
-        return f"{base.dtype}, reference path"
+        return f"{base.metadata['dtype']}, reference path"
     attention = "varlen_attn" if loss.uses_varlen_attn(base.network) else "padded attention"
-    return f"{base.dtype}, fast path, {attention}"
+    return f"{base.metadata['dtype']}, fast path, {attention}"
 
 
 def _decoding_path(base: BaseModel, rows: int) -> str:
     if not base.engine.fast:
-        return f"{base.dtype}, reference path"
+        return f"{base.metadata['dtype']}, reference path"
     has_graphs = decode_cuda.is_used_on(base.network.device) and base.engine.graphs
-    return f"{base.dtype}, fast path, {'CUDA graphs' if has_graphs else 'no graphs'}, {rows} rows"
+    return f"{base.metadata['dtype']}, fast path, {'CUDA graphs' if has_graphs else 'no graphs'}, {rows} rows"
 
 
 def _wait_for(device: torch.device) -> None:

@@ -69,7 +69,7 @@ def _probe_model(
     checkpoint: Checkpoint, prober: Prober, config: Config, device: str, progress: Progress
 ) -> tuple[dict[str, Row], str]:
     """Load one model and print each result as it comes. Return the results by name, and the model's dtype."""
-    model_cache = ModelCache([checkpoint], config.dtype, device, None)
+    model_cache = ModelCache([checkpoint], config.model_dtype, device, None)
     network, tokenizer = model_cache.get(checkpoint)
     model_cache.activate(network)
     model = LikelihoodModel(network, tokenizer, config.engine == "auto" and network.has_fast_path, progress)
@@ -80,7 +80,7 @@ def _probe_model(
             column = f"{name}.{breakdown}" if breakdown else name
             rows[column] = row
             log.info(_table_line(column, row))
-    return rows, str(network.model.dtype)
+    return rows, "mixed" if model.engine.precision["dtype"] == "mixed" else str(network.model.dtype)
 
 
 def _table_line(name: str, row: Row) -> str:

@@ -39,6 +39,8 @@ MODEL_METRICS = (HELD_OUT_LOSS, PERPLEXITY)  # Listed with the metrics, but meas
 
 FINE_TUNING_LEARNERS = ("lora", "full")
 
+Dtype = Literal["auto", "float32", "mixed", "bfloat16"]
+
 PROTOCOL = defines_chain(protocol=True)
 NOT_HASHED = defines_chain(hashed="no")
 
@@ -89,7 +91,7 @@ class Config(Section):
     probe: Annotated[Probing, SCORES] = Probing()
 
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), HYDRA_SYNTAX, RUNS]
-    dtype: Annotated[Literal["auto", "float32", "bfloat16"], defines_chain("lora", "full", "telephone")] = "auto"
+    dtype: Annotated[Dtype, defines_chain("lora", "full", "telephone")] = "auto"
     engine: Annotated[Literal["auto", "plain"], defines_chain("lora", "full", "telephone")] = "auto"
     save_adapters: Annotated[bool, replace(RUNS, selects_runs=True)]
     out: Annotated[Text, RUNS]
@@ -107,6 +109,11 @@ class Config(Section):
             return self.sampling
         block, prefix = self.task.block_and_prefix
         return self.sampling.model_copy(update={"max_new_tokens": min(self.sampling.max_new_tokens, block - prefix)})
+
+    @property
+    def model_dtype(self) -> str:
+        """The `dtype` that base models are loaded with. Mixed precision is a part of the fast path."""
+        return "float32" if self.dtype == "mixed" and self.engine == "plain" else self.dtype
 
     @property
     def base_models(self) -> list[str]:

@@ -64,8 +64,10 @@ class WorkerPool:
         self._manifest = manifest
         self._runs = runs
         self._slots = slots
+        # The highest ratio writes the most posts in generation 0, so the others of its seed then need not train that.
+        in_order = sorted(runs, key=lambda run: -manifest.chains[run]["ratio"])
         # Slots that take the same chains share one queue.
-        self._waiting = {slot.runs: deque(filter(slot.takes, runs)) for slot in slots}
+        self._waiting = {slot.runs: deque(filter(slot.takes, in_order)) for slot in slots}
         self._started: list[Worker] = []
         self._working: list[Worker] = []
 

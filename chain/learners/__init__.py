@@ -4,8 +4,8 @@ protocol.py has the interfaces. The modules that need PyTorch or a server's clie
 them, because those imports take seconds.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from chain.config import Config
@@ -58,6 +58,7 @@ class Resources:
     progress: Progress = no_progress
     model_cache: dict[Any, Any] | None = None  # Keeps base models loaded from one chain to the next.
     corpus_digest: str = ""  # With model.draw_per_cluster, it gives each cluster its own sequence of base models.
+    stored_parts: Mapping[str, str] = field(default_factory=dict)  # A resumed chain's `bfloat16_parts`, by model.
 
 
 def build(config: Config, resources: Resources) -> Learner:
@@ -86,6 +87,7 @@ def build_fine_tuning(config: Config, resources: Resources) -> "FineTuningLearne
         resources.progress,
         resources.model_cache,
         resources.corpus_digest,
+        resources.stored_parts,
     )
 
 
@@ -99,7 +101,9 @@ def load_speakers(config: Config, resources: Resources) -> Sequence[Speaker]:
     from chain.learners.telephone.local import Chat
     from driftchain.lm.model_cache import ModelCache
 
-    model_cache = ModelCache(resources.checkpoints, config.dtype, resources.device, resources.model_cache)
+    model_cache = ModelCache(
+        resources.checkpoints, config.model_dtype, resources.device, resources.model_cache, resources.stored_parts
+    )
     return [Chat(checkpoint, config, model_cache, resources.progress) for checkpoint in resources.checkpoints]
 
 

@@ -8,7 +8,7 @@ back to the reference path, and the generation's metadata records that.
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,7 @@ from driftchain.common.errors import ChainError
 from driftchain.common.hub import Checkpoint
 from driftchain.common.progress import Progress, no_progress
 from driftchain.lm import generation, loss, memory, reference, self_check, train, trial
+from driftchain.lm.any_model import fast_products
 from driftchain.lm.engine import Engine
 from driftchain.lm.loading import batches_by_length, end_token
 from driftchain.lm.model import Network
@@ -40,7 +41,6 @@ class BaseModel:
     ) -> None:
         self.checkpoint = checkpoint
         self.network = network
-        self.dtype = str(network.model.dtype).removeprefix("torch.")
         self._task = config.task
         self._stops_at_any_end_token = config.sampling.model_eos
         eos_id = end_token(network.model, tokenizer) if config.sampling.model_eos else None
@@ -72,7 +72,7 @@ class BaseModel:
 
     @property
     def metadata(self) -> Metadata:
-        return {"model": self.checkpoint.name, "dtype": self.dtype}
+        return {"model": self.checkpoint.name, **self.engine.precision}
 
     @property
     def self_check(self) -> SelfCheck | None:
@@ -168,7 +168,9 @@ class BaseModel:
         for domain, indices in _indices_by_domain(domains).items():
             encoder = self.encoders[domain]
             whole = encoder.encode(_some(texts, indices), 1 << 30, _some(prompts, indices))
-            posts.update(zip(indices, _confident_tokens(self.network, encoder, whole, threshold, top_k), strict=True))
+            with fast_products(self.network.model) if self.engine.fast else nullcontext():
+                found = _confident_tokens(self.network, encoder, whole, threshold, top_k)
+            posts.update(zip(indices, found, strict=True))
         return [posts[index] for index in range(len(texts))]
 
     def _end_ids(self, encoder: Encoder) -> list[int] | None:

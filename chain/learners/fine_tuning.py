@@ -3,7 +3,7 @@
 import logging
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -49,7 +49,7 @@ class FineTunedModel(Model):
     @property
     def metadata(self) -> Metadata:
         """What to record. It reflects the engine's current state, so a fallback after training shows too."""
-        metadata = {"model": self.base.checkpoint.name, **self.base.engine.metadata, **self.training_metadata}
+        metadata = {**self.base.metadata, **self.base.engine.metadata, **self.training_metadata}
         if probe_fallbacks := self.base.likelihood_model.engine.fallbacks:
             metadata["probe_fallback"] = "; ".join(probe_fallbacks)
         return metadata
@@ -98,13 +98,14 @@ class FineTuningLearner(Learner):
         progress: Progress = no_progress,
         model_cache: dict[Any, Any] | None = None,
         corpus_digest: str = "",
+        stored_parts: Mapping[str, str] = {},
     ) -> None:
         self._checkpoints = checkpoints
         self._config = config
         self._device = torch.device(device)
         self._progress = progress
         self._corpus_digest = corpus_digest
-        self._model_cache = ModelCache(checkpoints, config.dtype, device, model_cache)
+        self._model_cache = ModelCache(checkpoints, config.model_dtype, device, model_cache, stored_parts)
         self._bases: list[BaseModel] = []
         self._is_ready_to_train = False
         self._has_warned_of_cuts = False
@@ -181,7 +182,6 @@ class FineTuningLearner(Learner):
             adapter.merge(derive(seed, "merge"))
             training_metadata = {
                 "device": str(self._device),
-                "dtype": base.dtype,
                 "train_tokens": sum(map(len, posts)),
                 "train_loss": fmean(losses),
                 "train_seconds": time.perf_counter() - started,

@@ -67,6 +67,8 @@ class TokenizedPost(NamedTuple):
 class Model(ABC):
     """One generation's trained model."""
 
+    late_training_seconds = 0.0  # The time that `generate` has spent training, if the model put that off.
+
     @property
     @abstractmethod
     def metadata(self) -> Metadata:

@@ -20,18 +20,26 @@ class MetricScorer:
     """One metric, together with its instrument and the number of posts that it is measured on."""
 
     def __init__(
-        self, metric: str, spec: MetricSpec, size: int, anchors: TextsByDomain, device: str, cache: bool
+        self,
+        metric: str,
+        spec: MetricSpec,
+        size: int,
+        anchors: TextsByDomain,
+        device: str,
+        cache: bool,
+        mixed: bool = False,
     ) -> None:
         """`size` is the number of posts in each set that will be scored.
 
         `anchors` holds human posts by domain, for the instruments that fit a projection. Those get one fit on all the
-        anchors, and one more for each domain of a mixed corpus.
+        anchors, and one more for each domain of a mixed corpus. `mixed` is for a chain with dtype=mixed.
         """
+        self.mixed = mixed
         self.metric = metric
         self.spec = spec
         options = {"device": device, "cache": cache, **spec.options}
         all_anchors = [text for texts in anchors.values() for text in texts]
-        self.instrument = registry.build(metric, spec.instrument, options, all_anchors or None)
+        self.instrument = registry.build(metric, spec.instrument, options, all_anchors or None, mixed)
         self._by_domain = {domain: self.instrument.fitted_on(texts) for domain, texts in anchors.items() if domain}
         self.sample = min(spec.sample or size, size) if self.instrument.costly else size
         self.description: dict[str, Any] = {"name": spec.instrument, "sample": self.sample}

@@ -10,11 +10,12 @@ import regex
 from chain.scoring.metric import MetricScorer
 from chain.store import Run
 from chain.store.records import HELD_OUT, Domain, Post, StoredScore, by_domain, per_domain
+from chain.store.shared import SharedResults, key_of
 from driftchain.common import seeds
 from driftchain.common.errors import ChainError, Unavailable
 from driftchain.common.progress import Progress, no_progress
 from metrics import registry
-from metrics.base import Context, SamplingCounts
+from metrics.base import Context, SamplingCounts, SetLevel
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,15 @@ class RunScorer:
     A judge that is down does not stop the chain. Its scores stay missing, and `outages` holds the cause by metric.
     """
 
-    def __init__(self, scorers: Sequence[MetricScorer], generations: int, progress: Progress = no_progress) -> None:
-        """`generations` is the number of generations that the whole chain will have."""
+    def __init__(
+        self,
+        scorers: Sequence[MetricScorer],
+        generations: int,
+        progress: Progress = no_progress,
+        shared: SharedResults | None = None,
+    ) -> None:
+        """`generations` is the number of generations that the whole chain will have. `shared` is for a sweep."""
+        self._shared = shared
         self.scorers = scorers
         self.outages: dict[str, str] = {}
         self._generations = generations
@@ -119,15 +127,25 @@ class RunScorer:
             for scorer in scorers:
                 try:
                     _require_same_served_model(run, scorer)
-                    scores += [
-                        scorer.measure(posts, context, self._progress, domain)
-                        for domain, (posts, context) in post_sets.items()
-                    ]
+                    scores += [self._score(scorer, generation, posts, domain) for domain, posts in post_sets.items()]
                 except Unavailable as outage:
                     self._note_outage(scorer, outage)
         finally:
             if scores:  # The finished metrics are stored even if a later one raises an error.
                 run.add_scores(generation, scores)
+
+    def _score(self, scorer: MetricScorer, generation: int, post_set: PostSet, domain: Domain) -> StoredScore:
+        """Score one set. Up to generation 0, another chain of the sweep may have scored the same one."""
+        posts, context = post_set
+        # The costly scores of single posts are in the score cache already.
+        if not self._shared or generation > 0 or not isinstance(scorer.instrument, SetLevel):
+            return scorer.measure(posts, context, self._progress, domain)
+        key = key_of(scorer.fingerprint, scorer.mixed, list(posts.items()), context.reference, context.training, domain)
+        if stored := self._shared.read().get(key):
+            return StoredScore(**stored)
+        score = scorer.measure(posts, context, self._progress, domain)
+        self._shared.add({key: asdict(score)})
+        return score
 
     def _note_outage(self, scorer: MetricScorer, outage: Unavailable) -> None:
         if scorer.metric not in self.outages:

@@ -34,6 +34,7 @@ class _Meta(_ImportedMeta):
     cut_posts: int
     device: NotRequired[str]
     dtype: NotRequired[str]
+    bfloat16_parts: NotRequired[str]
     train_posts: NotRequired[int]
     train_tokens: NotRequired[float]
     written_tokens: NotRequired[int]

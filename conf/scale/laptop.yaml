@@ -13,8 +13,8 @@ train:
   warmup_steps: 2
 sampling:
   max_new_tokens: 64
-# Float32 on a GPU too: bfloat16 damages pythia-70m, and a model this small gains little from it.
-dtype: float32
+# On a GPU this means float32: bfloat16 damages pythia-70m, and a model this small gains little from it.
+dtype: mixed
 score:
   sample: 16
 probe:

@@ -1,6 +1,7 @@
 """The cross-entropy of the fast path, from hidden states and the output head. The logits are never all in memory."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from driftchain.lm.matmul import linear
+from driftchain.lm.products import HEAD_BLOCK, Plain, Product, RoundedHead
 
 # On a CPU, this many logits stay in the processor's cache between their matrix product and their exponential.
 LOGITS_AT_ONCE = {"cpu": 1 << 20, "cuda": 1 << 27}
@@ -15,22 +17,40 @@ MIN_ROWS = 256  # With fewer labels at once, a trained head's gradient costs mor
 
 
 def cross_entropy(
-    hidden: Tensor, labels: Tensor, head: Tensor, ignore_above: float | None = None, cap: float | None = None
+    hidden: Tensor,
+    labels: Tensor,
+    head: Tensor,
+    ignore_above: float | None = None,
+    cap: float | None = None,
+    rounded: RoundedHead | None = None,
 ) -> Tensor:
     """Return the summed loss of `labels` under softmax(hidden [labels, width] @ head [vocabulary, width]ᵀ).
 
     With `ignore_above`, this is truncated cross-entropy: a label with a higher probability adds no loss or gradient.
-    `cap` is the model's soft cap on its logits, if it has one.
+    `cap` is the model's soft cap on its logits, if it has one. `rounded` is the same head for dtype=mixed.
     """
     min_loss = -math.inf if ignore_above is None else -math.log(ignore_above)
+    if head.requires_grad and torch.is_grad_enabled() and cap is None:
+        total: Tensor = _TrainedHead.apply(hidden, labels, head, min_loss)
+        return total
+    losses = token_losses(hidden, labels, head, cap, rounded)
+    return losses.masked_fill(losses < min_loss, 0).sum()
+
+
+def token_losses(
+    hidden: Tensor, labels: Tensor, head: Tensor, cap: float | None = None, rounded: RoundedHead | None = None
+) -> Tensor:
+    """Like `cross_entropy`, with the loss of each label. Only a head with a cap can get a gradient from this."""
     if cap is not None:
         # Few models have a cap, so autograd does the work. It computes each block's logits again in the backward pass.
         blocks = zip(hidden.split(MIN_ROWS), labels.split(MIN_ROWS), strict=True)
-        losses = torch.cat([checkpoint(_capped_losses, *block, head, cap, use_reentrant=False) for block in blocks])
-        return losses.masked_fill(losses < min_loss, 0).sum()
-    function = _TrainedHead if head.requires_grad and torch.is_grad_enabled() else _FrozenHead
-    loss: Tensor = function.apply(hidden, labels, head, min_loss)
-    return loss
+        return torch.cat([checkpoint(_capped_losses, *block, head, cap, use_reentrant=False) for block in blocks])
+    head = head.detach()
+    if rounded:
+        return _FrozenHead.apply(hidden, labels, rounded.centred_rows(labels), rounded.blocks, HEAD_BLOCK)
+    block_size = max(1, LOGITS_AT_ONCE[hidden.device.type] // len(labels) // 64) * 64
+    products = [Plain([(block, None)]) for block in head.split(block_size)]
+    return _FrozenHead.apply(hidden, labels, head[labels].float(), products, block_size)
 
 
 def _capped_losses(hidden: Tensor, labels: Tensor, head: Tensor, cap: float) -> Tensor:
@@ -39,7 +59,7 @@ def _capped_losses(hidden: Tensor, labels: Tensor, head: Tensor, cap: float) -> 
 
 
 class _FrozenHead(torch.autograd.Function):
-    """Cross-entropy with a frozen head, as an online softmax over blocks of the vocabulary.
+    """Each label's loss under a frozen head, as an online softmax over blocks of the vocabulary.
 
     Autograd would keep several tensors of [labels, vocabulary], each of gigabytes at the paper's scale. With a frozen
     head, the gradient of a hidden state is E[head row] - head[label], which the forward pass computes block by block.
@@ -50,17 +70,18 @@ class _FrozenHead(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, labels: Tensor, head: Tensor, min_loss: float) -> Tensor:
+    def forward(
+        ctx: Any, hidden: Tensor, labels: Tensor, label_rows: Tensor, blocks: Sequence[Product], block_size: int
+    ) -> Tensor:
         # Over the wrong tokens so far: the highest logit, the sum of weights exp(logit - highest), and the weighted sum
         # of their head rows.
         max_logit = hidden.new_full((len(labels), 1), -torch.inf, dtype=torch.float32)
         total_weight = torch.zeros_like(max_logit)
         weighted_rows = torch.zeros_like(hidden, dtype=torch.float32)
 
-        block_size = max(1, LOGITS_AT_ONCE[hidden.device.type] // len(labels) // 64) * 64
         label_blocks, label_offsets = labels[:, None] // block_size, labels[:, None] % block_size
-        for index, block in enumerate(head.split(block_size)):
-            logits = linear(hidden, block).float()  # [labels, block]
+        for index, block in enumerate(blocks):
+            logits = block(hidden)[0].float()  # [labels, block]
             # Mask each label's logit with -inf. A row whose label is in another block adds 0 to column 0 instead.
             has_label = label_blocks == index
             label_mask = torch.zeros_like(max_logit).masked_fill_(has_label, -torch.inf)
@@ -72,21 +93,18 @@ class _FrozenHead(torch.autograd.Function):
             weights = logits.sub_(max_logit).exp_()
             total_weight.mul_(rescale).add_(weights.sum(dim=1, keepdim=True))
             if ctx.needs_input_grad[0]:
-                weighted_rows.mul_(rescale).add_(linear(weights.to(head.dtype), block.T))
+                weighted_rows.mul_(rescale).add_(block.input_gradient([weights.to(hidden.dtype)]))
 
-        label_rows = head[labels].float()
         label_logits = torch.linalg.vecdot(hidden.float(), label_rows)[:, None]
         log_odds_wrong = total_weight.log() + (max_logit - label_logits)
-        losses = torch.nn.functional.softplus(log_odds_wrong)
-        is_ignored = losses < min_loss
-        share_wrong = log_odds_wrong.sigmoid().masked_fill_(is_ignored, 0)
-        ctx.save_for_backward(weighted_rows.div_(total_weight).sub_(label_rows).mul_(share_wrong))
-        return losses.masked_fill_(is_ignored, 0).sum()
+        if ctx.needs_input_grad[0]:
+            ctx.save_for_backward(weighted_rows.div_(total_weight).sub_(label_rows).mul_(log_odds_wrong.sigmoid()))
+        return torch.nn.functional.softplus(log_odds_wrong[:, 0])
 
     @staticmethod
-    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, grad_output: Tensor) -> tuple[Tensor, None, None, None, None]:
         [grad_hidden] = ctx.saved_tensors
-        return grad_hidden * grad_output, None, None, None
+        return grad_hidden * grad_output[:, None], None, None, None, None
 
 
 class _TrainedHead(torch.autograd.Function):

@@ -42,7 +42,7 @@ def generate(
     max_new_tokens = network.room_after(prompt, sampling.max_new_tokens)
     eos_ids = stop_ids(eos)
     device = network.device
-    with layers.for_decoding(network, bar_end_tokens=eos is None) as head:
+    with layers.for_decoding(network, bar_end_tokens=eos is None, may_centre=not sampling.repetition_penalty) as head:
         cache = KVCache(network, prompt)
         waiting = deque(range(len(seeds)))
         running: list[_Branch] = []  # Branch i is in row i.
@@ -130,7 +130,7 @@ def generate_replies(
     max_new_tokens = sampling.max_new_tokens
     eos_ids = stop_ids(eos)
     device = network.device
-    with layers.for_decoding(network, bar_end_tokens=eos is None) as head:
+    with layers.for_decoding(network, bar_end_tokens=eos is None, may_centre=not sampling.repetition_penalty) as head:
         cache = KVCache(network, shared_prefix(prompts))
         cache.resize(min(rows, len(prompts)), min(max(map(len, prompts)) + max_new_tokens, network.context_length))
         waiting = deque(range(len(prompts)))

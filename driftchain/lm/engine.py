@@ -47,6 +47,14 @@ class Engine:
             metadata["fallback"] = "; ".join(self.fallbacks)
         return metadata
 
+    @property
+    def precision(self) -> dict[str, str]:
+        """The fields of meta.json that say in which dtype the model computes. The reference path is never mixed."""
+        parts = self._network.rounding.parts
+        if self.fast and parts:
+            return {"dtype": "mixed", "bfloat16_parts": "+".join(parts)}
+        return {"dtype": str(self._network.model.dtype).removeprefix("torch.")}
+
     def check(self, purpose: str, comparisons: Sequence[Comparison]) -> None:
         """Run a self-check, and fall back if it fails. A loaded model is checked only once for each `purpose`."""
         if not self.fast or self.self_check:
@@ -135,7 +143,8 @@ class Engine:
         waiting = list(comparisons)
         while waiting and all(difference.is_allowed for difference in differences.values()):
             try:
-                with matmul.context_for(self._network.head):
+                # The loops are checked in float32 even under dtype=mixed, so that small faults show.
+                with matmul.context_for(self._network.head), self._network.rounding.only(()):
                     differences |= waiting[0]()
                 waiting.pop(0)
             except Exception as error:

@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from driftchain.common.hub import Checkpoint
-from driftchain.lm import lora, memory, model
+from driftchain.lm import lora, matmul, memory, model
 from driftchain.lm.settings import Lora
 
 # The estimate counts the activations of this many tokens, about one long post. Training and decoding take more tokens
@@ -90,6 +90,8 @@ def estimate(
     for name, network in networks.items():
         network.model.name_or_path = name  # For messages.
     working_bytes = {name: _working_bytes(network, device, training) for name, network in networks.items()}
+    if dtype == "mixed" and device.type == "cpu" and matmul.bfloat16_library():  # The weights' copy in bfloat16.
+        working_bytes = {name: size + networks[name].weight_bytes // 2 for name, size in working_bytes.items()}
     largest = max(working_bytes, key=working_bytes.__getitem__)
     on_gpu = device.type == "cuda"
     weight_bytes = sum(network.weight_bytes for network in networks.values())

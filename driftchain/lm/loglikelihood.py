@@ -4,7 +4,7 @@ Requests often share a prefix, such as few-shot examples, or a question with sev
 each distinct prefix once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,14 +14,14 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from driftchain.lm import layers
+from driftchain.lm.cross_entropy import token_losses
 from driftchain.lm.loading import batches_by_length
-from driftchain.lm.model import Network
+from driftchain.lm.model import Attend, Network
 from driftchain.lm.tokens import common_prefix_length
 
-# About how many new tokens one forward pass takes. Attention is computed between all of them and then masked, so a
-# larger pass would be no faster.
-TOKENS_PER_PASS = {"cpu": 512, "cuda": 2048}
-LOGIT_ROWS = 256  # The logits of this many tokens are held at once.
+TOKENS_PER_PASS = {"cpu": 512, "cuda": 2048}  # About how many new tokens one forward pass takes.
+# A pass's tokens attend in groups of this many, each to the keys that some token of the group may see.
+QUERIES_PER_GROUP = {"cpu": 32, "cuda": 256}
 
 
 class Request(NamedTuple):
@@ -38,10 +38,9 @@ class PrefixTree:
     passes, only the keys, values and hidden states of the last request are kept.
     """
 
-    def __init__(self, network: Network, head: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, network: Network) -> None:
         self._network = network
-        self._head = head
-        self._kept_kv: dict[int, Tensor] = {}  # By layer: [key or value, 1, KV heads, tokens, head size].
+        self._kept_kv: dict[int, Tensor] = {}  # By layer: [key or value, tokens, KV heads, head size].
         self._kept_hidden = network.head.new_zeros(0, network.head.shape[1])
 
     def score(self, requests: Sequence[Request], shared_lengths: Sequence[int]) -> list[np.ndarray]:
@@ -72,34 +71,65 @@ class PrefixTree:
             predictors.append(path[len(path) - request.labels :])
             labels += request.tokens[len(request.tokens) - request.labels :]
         inputs = torch.tensor([[tokens], [positions]], device=device)
-        node_positions = torch.cat([torch.arange(kept_count, device=device), inputs[1, 0]])
-        is_ancestor = torch.from_numpy(may_attend).to(device)
-        in_window = self._network.attention_masks(inputs[1, 0], node_positions)
-        masks = {window: is_ancestor & mask for window, mask in in_window.items()}
-        last_path = torch.from_numpy(path).to(device)
-
-        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
-            kv = torch.stack([key, value])
-            if kept_count:
-                kv = torch.cat([self._kept_kv[layer], kv], dim=3)
-            self._kept_kv[layer] = kv.index_select(3, last_path)
-            mask = masks[self._network.windows[layer]]
-            return scaled_dot_product_attention(query, kv[0], kv[1], attn_mask=mask, scale=scale, enable_gqa=True)
-
+        attend = self._attention(may_attend, inputs[1, 0], path)
         hidden = torch.cat([self._kept_hidden, self._network.hidden_states(inputs[0], inputs[1], attend)[0]])
-        self._kept_hidden = hidden[last_path]
+        self._kept_hidden = hidden[path]
         per_label = self._log_probabilities(hidden, np.concatenate(predictors), np.array(labels, np.int64))
         return np.split(per_label, np.cumsum([request.labels for request in requests[:-1]], dtype=int))
 
+    def _attention(self, may_attend: np.ndarray, positions: Tensor, path: np.ndarray) -> Attend:
+        """Return the attention of one pass, given `may_attend` [new nodes, all nodes]. It keeps the nodes of `path`."""
+        network, device = self._network, self._network.device
+        kept_count = len(self._kept_hidden)
+        queries, keys, is_ancestor = (torch.from_numpy(each).to(device) for each in _groups(may_attend, device.type))
+        node_positions = torch.cat([torch.arange(kept_count, device=device), positions])
+        in_window = network.attention_masks(positions[queries], node_positions[keys][:, None])
+        masks = {  # Each is [groups, 1, queries, keys], and is added to the attention scores.
+            window: network.head.new_zeros(mask.shape).masked_fill_(~(is_ancestor & mask), -torch.inf)[:, None]
+            for window, mask in in_window.items()
+        }
+        last_path = torch.from_numpy(path).to(device)
+
+        def attend(layer: int, query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+            kv = torch.cat([key, value]).transpose(1, 2)
+            if kept_count:
+                kv = torch.cat([self._kept_kv[layer], kv], dim=1)
+            self._kept_kv[layer] = kv.index_select(1, last_path)
+            # From here on, these three and the output are [groups, heads, tokens, head size].
+            query = query[0].transpose(0, 1).index_select(0, queries.flatten()).unflatten(0, queries.shape)
+            key, value = kv.index_select(1, keys.flatten()).unflatten(1, keys.shape).transpose(2, 3)
+            mask = masks[network.windows[layer]]
+            output = scaled_dot_product_attention(
+                query.transpose(1, 2), key, value, attn_mask=mask, scale=scale, enable_gqa=True
+            )
+            return output.transpose(1, 2).flatten(0, 1)[: len(positions)].transpose(0, 1)[None]
+
+        return attend
+
     def _log_probabilities(self, hidden: Tensor, predictors: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Return log P(labels[i]) after node `predictors[i]`. The labels that follow one node share its logits."""
-        nodes, rows = np.unique(predictors, return_inverse=True)
-        result = np.empty(len(labels))
-        for first in range(0, len(nodes), LOGIT_ROWS):
-            log_probabilities = self._head(hidden[nodes[first : first + LOGIT_ROWS]]).float().log_softmax(dim=1)
-            in_block = (rows >= first) & (rows < first + LOGIT_ROWS)
-            result[in_block] = log_probabilities[rows[in_block] - first, labels[in_block]].cpu().numpy()
-        return result
+        """Return log P(labels[i]) after node `predictors[i]`. Requests may share a label, which is computed once."""
+        if not len(labels):
+            return np.empty(0)
+        network = self._network
+        pairs, rows = np.unique(np.stack([predictors, labels]), axis=1, return_inverse=True)
+        nodes, tokens = torch.from_numpy(pairs).to(network.device)
+        losses = token_losses(hidden[nodes], tokens, network.head, network.logit_cap, network.rounded_head)
+        return -losses.cpu().double().numpy()[rows.reshape(-1)]
+
+
+def _groups(may_attend: np.ndarray, device_type: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Split the new nodes into equal groups, so that unrelated requests' tokens are seldom compared.
+
+    Return each group's queries and keys as node numbers, and whether each query may see each key [groups, queries,
+    keys]. The last group is filled with its last query, and the lists of keys with keys that no query may see.
+    """
+    count = len(may_attend)
+    size = min(count, QUERIES_PER_GROUP[device_type])
+    queries = np.arange(-(-count // size) * size).clip(max=count - 1).reshape(-1, size)
+    by_group = may_attend[queries]
+    is_seen = by_group.any(axis=1)
+    keys = np.argsort(~is_seen, axis=1, kind="stable")[:, : is_seen.sum(axis=1).max()]
+    return queries, keys, np.take_along_axis(by_group, keys[:, None], axis=2)
 
 
 def fast_path(network: Network, requests: Sequence[Request]) -> Iterator[tuple[int, float]]:
@@ -122,8 +152,8 @@ def fast_path_by_token(network: Network, requests: Sequence[Request]) -> Iterato
     sorted_inputs = [inputs[index] for index in order]
     shared_lengths = [0, *(common_prefix_length(*pair) for pair in pairwise(sorted_inputs))]
     new_lengths = [len(tokens) - shared for tokens, shared in zip(sorted_inputs, shared_lengths, strict=False)]
-    with layers.for_scoring(network) as head:
-        tree = PrefixTree(network, head)
+    with layers.for_scoring(network):
+        tree = PrefixTree(network)
         for one_pass in _split_into_passes(new_lengths, TOKENS_PER_PASS[network.device.type]):
             indices = order[one_pass]
             values = tree.score([requests[index] for index in indices], shared_lengths[one_pass])

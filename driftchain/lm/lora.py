@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from driftchain.common.errors import ChainError, first_line
-from driftchain.lm import matmul, memory
+from driftchain.lm import memory
 from driftchain.lm.model import Network
 from driftchain.lm.settings import Lora
 
@@ -78,7 +78,8 @@ class Adapter:
         self._saved_state = {name: tensor.detach().cpu().contiguous() for name, tensor in state.items()}
         network = self._network
         generator = torch.Generator(network.device).manual_seed(seed)
-        is_large = network.weight_bytes > matmul.LARGE_MODEL_BYTES
+        is_large = network.is_large
+        network.rounding.forget(pretrained_too=is_large)
         for layer in self._layers:
             # In a mixture of experts, an adapter wraps one parameter that holds a projection of all the experts.
             weight = layer.get_param() if isinstance(layer, ParamWrapper) else layer.get_base_layer().weight
@@ -148,6 +149,7 @@ def target_layers(network: Network, targets: Sequence[str] | None) -> list[Any]:
 
 def reset_weight(network: Network, weight: torch.Tensor) -> None:
     """Give a weight its pretrained values back. On a CPU this frees its copy, and does not write to it."""
+    network.rounding.forget()
     if weight.is_cpu:
         weight.data = network.originals[weight]
     else:

@@ -56,7 +56,7 @@ def total_loss(network: Network, posts: Sequence[TrainingExample], ignore_above:
         hidden = network.hidden_states(token_row, position_row, attend)[0]
     labels = torch.tensor([token for post in posts for token in post], device=device)
     hidden = hidden.index_select(0, torch.tensor(predictors, device=device))
-    return cross_entropy(hidden, labels, network.head, ignore_above, network.logit_cap)
+    return cross_entropy(hidden, labels, network.head, ignore_above, network.logit_cap, network.rounded_head)
 
 
 def uses_varlen_attn(network: Network) -> bool:

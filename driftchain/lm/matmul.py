@@ -10,7 +10,7 @@ fails.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from pathlib import Path
@@ -29,6 +29,7 @@ aten = torch.ops.aten
 LARGE_MODEL_BYTES = 2 << 30
 # How many weights are converted to float32 at once. This many stay in the CPU's cache until they are multiplied.
 BLOCK = 1 << 20
+ROW_STEP = 8  # `Bfloat16Linear` multiplies a multiple of this many rows.
 
 Library = Literal["mkl", "onednn"] | None
 
@@ -124,14 +125,42 @@ class PackedLinear:
             self._packed = None
         return self._weight
 
-    def release_weight(self) -> bool:
+    def release_weight(self, verify: bool = True) -> bool:
         """Keep only the packed copy, if the weight can be rebuilt from it bit for bit. Return whether it can."""
         try:
-            if self._library == "onednn" and torch.equal(self._packed.to_dense(), self.weight()):
+            if self._library == "onednn" and (not verify or torch.equal(self._packed.to_dense(), self.weight())):
                 self._weight = None
         except RuntimeError:
             return False
         return self._weight is None
+
+
+class Bfloat16Linear:
+    """A linear layer with a bfloat16 weight, for float32 inputs. It rounds them, and returns bfloat16.
+
+    A CPU without instructions for bfloat16 rounds in the same places and multiplies in float32. That gains no speed,
+    but it lets any machine resume a chain that began with dtype=mixed.
+    """
+
+    def __init__(self, weight: Tensor) -> None:
+        self._width = weight.shape[1]
+        self._is_emulated = library_for(weight) is None
+        linear = pack(weight.float() if self._is_emulated else weight)
+        if isinstance(linear, PackedLinear):
+            linear.release_weight(verify=False)
+        self._linear = linear
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Return the product with `inputs`, which are joined along their last dimension."""
+        shape = inputs[0].shape[:-1]
+        rows = shape.numel()
+        # oneDNN takes over a millisecond to make the kernel for a new number of rows, so only some numbers are used.
+        padded = torch.empty(-(-rows // ROW_STEP) * ROW_STEP, self._width, dtype=torch.bfloat16)
+        columns = padded[:rows].split_with_sizes([each.shape[-1] for each in inputs], dim=1)
+        for target, source in zip(columns, inputs, strict=True):
+            target.copy_(source.reshape(rows, -1))
+        outputs = self._linear(padded.float()).bfloat16() if self._is_emulated else self._linear(padded)
+        return outputs[:rows].unflatten(0, shape)
 
 
 def _stop_using(library: Library, error: Exception) -> None:

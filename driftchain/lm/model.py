@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,7 +13,9 @@ from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM, G
 from transformers.pytorch_utils import Conv1D
 
 from driftchain.common.errors import ChainError, first_line
+from driftchain.lm import matmul
 from driftchain.lm.loading import end_tokens, load_transformer
+from driftchain.lm.products import Part, RoundedHead, Rounding
 
 # In these families the logits are head(hidden state), perhaps capped, and attention is causal, perhaps within a sliding
 # window. Falcon3 and SmolLM are Llamas. The tests compare each family with transformers' own loops.
@@ -59,6 +61,14 @@ def no_cudnn_attention() -> Iterator[None]:
         torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
+class Block(NamedTuple):
+    """One layer's attention, or its MLP."""
+
+    module: Any
+    part: Part
+    projection_names: tuple[str, ...]  # The attributes of `module` that are linear layers.
+
+
 @dataclass(frozen=True)
 class Network:
     """A transformers causal language model, whose body and output head the fast path can run separately."""
@@ -67,6 +77,7 @@ class Network:
     end_ids: tuple[int, ...] = ()  # The end tokens of the model and of its tokenizer.
     # The results of self-checks, by purpose. They stay with the model, which a sweep's worker keeps between chains.
     self_checks: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    rounding: Rounding = field(default_factory=Rounding, compare=False, repr=False)  # For dtype=mixed.
 
     @cached_property
     def originals(self) -> dict[Tensor, Tensor]:
@@ -126,6 +137,14 @@ class Network:
         return weight
 
     @property
+    def rounded_head(self) -> RoundedHead | None:
+        """The head in bfloat16, if dtype=mixed rounds it and it is not being trained."""
+        if "head" not in self.rounding.parts or self.head.requires_grad:
+            return None
+        is_tuned = not self.is_original(self.head)
+        return self.rounding.keep("head", is_tuned, lambda: RoundedHead(self.head.data, is_tuned))
+
+    @property
     def logit_cap(self) -> float | None:
         """The soft cap on the logits, which a Gemma may have."""
         return getattr(self.model.config, "final_logit_softcapping", None)
@@ -174,18 +193,41 @@ class Network:
     def weight_bytes(self) -> int:
         return sum(parameter.nbytes for parameter in self.model.parameters())
 
+    @property
+    def is_large(self) -> bool:
+        """Whether further copies of the weights would take too much memory to be kept longer than needed."""
+        return self.weight_bytes > matmul.LARGE_MODEL_BYTES
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        """The attention and the MLP of each layer of a fast-path model, with or without an adapter."""
+        parts: dict[str, Part] = {"self_attn": "attention", "attn": "attention", "attention": "attention", "mlp": "mlp"}
+        blocks = []
+        for path, module in self.model.base_model.named_modules():
+            if part := parts.get(path.rpartition(".")[2]):
+                children = module.named_children()
+                names = [
+                    name for name, child in children if isinstance(getattr(child, "base_layer", child), PROJECTIONS)
+                ]
+                blocks.append(Block(module, part, tuple(names)))
+        return blocks
+
     def projections(self) -> list[Any]:
         """Return the linear layers of the body, which are those of attention and of the MLPs."""
         return [module for module in self.model.base_model.modules() if isinstance(module, PROJECTIONS)]
 
     def rms_norms(self) -> Iterator[tuple[Any, Tensor, float]]:
         """Yield each layer that computes gain · x / √(mean x² + epsilon), with its gain and epsilon."""
-        for module in self.model.modules():
+        for module in self._norms:
             kind = type(module).__name__
             if kind in ("LlamaRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm", "MistralRMSNorm"):
                 yield module, module.weight, module.variance_epsilon
             elif kind == "Gemma3RMSNorm":
                 yield module, 1 + module.weight, module.eps
+
+    @cached_property
+    def _norms(self) -> list[Any]:
+        return [module for module in self.model.modules() if type(module).__name__.endswith("RMSNorm")]
 
     @no_cudnn_attention()
     def forward(self, **inputs: Tensor) -> Any:
@@ -224,7 +266,7 @@ def is_bfloat16_gpu(device: torch.device) -> bool:
 def pick_dtype(wanted: str, device: torch.device, folder: Path) -> torch.dtype:
     """Return the dtype that the setting `dtype=wanted` means for the model in `folder` on this device."""
     if wanted != "auto":
-        return {"float32": torch.float32, "bfloat16": torch.bfloat16}[wanted]
+        return torch.bfloat16 if wanted == "bfloat16" else torch.float32  # dtype=mixed keeps float32 weights.
     # Where bfloat16 is emulated, it is several times slower than float32.
     if not is_bfloat16_gpu(device):
         return torch.float32

@@ -1,6 +1,6 @@
 """Keeping base models in memory, and telling the user when they do not fit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,14 +8,16 @@ import torch
 
 from driftchain.common.errors import ChainError, first_line
 from driftchain.common.hub import Checkpoint
-from driftchain.lm import footprint, memory, model
+from driftchain.lm import footprint, memory, model, precision
+from driftchain.lm.products import PARTS
 
 
 class ModelCache:
     """A chain's base models. All stay in main memory for the whole chain, and only the one in use is on the GPU.
 
     `loaded` lets a process keep models from one chain to the next: pass the same dictionary to each chain's cache. The
-    models in it that this chain does not use are freed.
+    models in it that this chain does not use are freed. `stored_parts` has, by a model's name, the parts that a resumed
+    chain has rounded under dtype=mixed, joined by "+". For any other model, the self-check decides.
     """
 
     def __init__(
@@ -24,9 +26,11 @@ class ModelCache:
         dtype: str,
         device: str,
         loaded: dict[Any, Any] | None,
+        stored_parts: Mapping[str, str] = {},
     ) -> None:
         self.device = torch.device(device)
         self._dtype = dtype
+        self._stored_parts = stored_parts
         self._memory_is_checked = False
         self._keys = {checkpoint: (checkpoint, dtype, self.device) for checkpoint in checkpoints}
         self._loaded = {} if loaded is None else loaded
@@ -40,7 +44,14 @@ class ModelCache:
             if not self._memory_is_checked:
                 self.check_memory()
             self._loaded[key] = model.load(checkpoint.name, checkpoint.folder, self._dtype, self.device)
-        return self._loaded[key]
+        network, tokenizer = self._loaded[key]
+        if self._dtype == "mixed" and self.device.type == "cpu":
+            if checkpoint.name in self._stored_parts:
+                stored = self._stored_parts[checkpoint.name].split("+")
+                network.rounding.parts = tuple(part for part in PARTS if part in stored)
+            else:
+                network.rounding.parts = precision.safe_parts(network, tokenizer)
+        return network, tokenizer
 
     def activate(self, network: model.Network) -> None:
         """Put one model on the chain's device, and take all the others off it."""

@@ -38,7 +38,7 @@ class Lora(Section):
         Annotated[list[Text], Field(min_length=1)] | None, BeforeValidator(listed), AfterValidator(_read_targets)
     ] = None
     # Whether merging an adapter into bfloat16 weights rounds stochastically. If it is true, chain/identity.py adds it
-    # to a run's hash, unless `dtype` is float32.
+    # to a run's hash, unless `dtype` is float32 or mixed.
     stochastic_rounding: Annotated[bool, defines_chain(hashed="no")] = False
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import limit, llamacpp, report, speed, usual
+from benchmarks import limit, llamacpp, report, sides, speed, usual
 from benchmarks.case import Case
 from driftchain.lm.settings import Sampling
 from metrics import score
@@ -24,12 +24,13 @@ def row(side, repeat, seconds, variant="", **more):
 def test_the_table_pairs_repeats_and_takes_the_rivals_best_variant():
     rows = [
         *(row("Driftchain", i, s, peak_bytes=1e9, flops=30, rate=30) for i, s in enumerate([1, 2, 4])),
+        *(row("Driftchain in float32", i, s) for i, s in enumerate([2, 4, 8])),
         row("generate", 0, 50, "batch 16", peak_bytes=9e9),
         *(row("generate", i, s, "batch 64", peak_bytes=2e9) for i, s in enumerate([5, 6, 8])),
     ]
     [line] = report.table(rows).splitlines()[2:]
     assert line.startswith("| m | c, 9 | decoding | generate (batch 64) | 3.00 (2.00–5.00) |")
-    assert line.endswith("| 300 tokens/s | 100 tokens/s | 1.0 / 2.0 | 50% |")
+    assert line.endswith("| 300 tokens/s | 100 tokens/s | 1.0 / 2.0 | 50% | 1.50 |")
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
@@ -53,7 +54,7 @@ def test_the_usual_recipe_measures_the_same_diversity():
 def test_every_stage_runs_on_equal_work_and_resumes(small_model, posts_file, tmp_path, capsys):
     out = tmp_path / "speed.jsonl"
     arguments = [str(posts_file), "--models", str(small_model("llama")), "--repeats", "1", "--out", str(out)]
-    arguments += ["--llama-server", "absent", "--set", *SMALL]
+    arguments += ["--llama-server", "absent", "--set", *SMALL, "dtype=float32"]
     assert speed.main(arguments) == 0
     table, rows = capsys.readouterr().out, [json.loads(line) for line in out.read_text().splitlines()]
     rivals = [line.split(" | ")[3] for line in table.splitlines()[2:]]
@@ -66,6 +67,18 @@ def test_every_stage_runs_on_equal_work_and_resumes(small_model, posts_file, tmp
     assert len(out.read_text().splitlines()) == len(rows)
 
 
+def test_under_mixed_precision_every_tool_runs_in_both_precisions(tmp_path):
+    case = Case(("scale=laptop", "+dtype=mixed"), tmp_path)
+    both = sides.in_both_precisions(sides.training())
+    dtypes = {side.name: (case.in_dtype(side.dtype) if side.dtype else case).config.dtype for side in both}
+    assert dtypes == {
+        "Driftchain": "mixed",
+        "Driftchain in float32": "float32",
+        "Trainer": "float32",
+        "Trainer in bfloat16": "mixed",
+    }
+
+
 @pytest.mark.parametrize(("setting", "phrase"), [("dataset.path=absent.csv", "absent.csv"), ("dtype=auto", "dtype=")])
 def test_a_bad_setting_gives_an_error_message(setting, phrase, small_model, posts_file, capsys):
     assert speed.main([str(posts_file), "--models", str(small_model("llama")), "--set", *SMALL, setting]) == 1
@@ -75,7 +88,7 @@ def test_a_bad_setting_gives_an_error_message(setting, phrase, small_model, post
 @pytest.mark.skipif(not shutil.which("llama-server"), reason="llama.cpp is not installed")
 @pytest.mark.parametrize("family", ["llama", "gpt_neox"])
 def test_llama_cpp_runs_the_same_model(small_model, small_chain, tmp_path, family):
-    case, prompt = Case(tuple(small_chain), tmp_path), [300, 310, 320, 330]
+    case, prompt = Case((*small_chain, "dtype=float32"), tmp_path), [300, 310, 320, 330]
     shutil.copytree(small_model(family), case.fine_tuned_folder)
     model, _ = usual.load(str(case.fine_tuned_folder), case.config)
     expected = model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)[0, len(prompt) :].tolist()

@@ -25,7 +25,7 @@ def requests():
 @pytest.mark.parametrize("family", FAMILIES)
 def test_both_paths_equal_a_forward_pass_for_each_request(family, device, small_model, monkeypatch):
     monkeypatch.setattr(loglikelihood, "TOKENS_PER_PASS", {device: 11})
-    monkeypatch.setattr(loglikelihood, "LOGIT_ROWS", 3)
+    monkeypatch.setattr(loglikelihood, "QUERIES_PER_GROUP", {device: 3})
     [base] = learner_of(small_model(family)).load()
     base.network.model.to(device)
     expected = {}

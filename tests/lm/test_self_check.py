@@ -14,7 +14,7 @@ from chain.learners.lora import LoraLearner
 from driftchain.common.errors import ChainError
 from driftchain.common.hub import fetch
 from driftchain.common.progress import no_progress
-from driftchain.lm import decode, decode_cuda, layers, loglikelihood, self_check
+from driftchain.lm import decode, decode_cuda, fused, loglikelihood, self_check
 from driftchain.lm import loss as packed
 from driftchain.lm.decode_cuda import SHAPE_STEP, STEPS_PER_SYNC
 from driftchain.lm.kv_cache import KVCache
@@ -51,10 +51,10 @@ def wrong_loss(patch):
 
 def wrong_gradient(patch):
     def backward(original, *arguments):
-        at_x, _, _, at_a, at_b, _ = original(*arguments)
-        return at_x, None, None, 2 * at_a, at_b, None
+        at_x, _, _, _, at_a, *at_others = original(*arguments)
+        return at_x, None, None, None, 2 * at_a, *at_others
 
-    wrap(patch, layers._Lora, "backward", backward)
+    wrap(patch, fused.Projections, "backward", backward)
 
 
 def doubled_words(patch):
@@ -94,7 +94,7 @@ def nan_states(patch):
 
 
 def raising_backward(patch):
-    wrap(patch, layers._Lora, "backward", fail_after(0))
+    wrap(patch, fused.Projections, "backward", fail_after(0))
 
 
 def raising_step(patch):
@@ -199,7 +199,7 @@ def test_a_chain_with_a_fault_finishes_on_the_reference_path(fault, run, out, tm
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "owner", "name", "calls"),
-    [("training", layers._Lora, "backward", 20), ("decoding", KVCache, "step", 15)],
+    [("training", fused.Projections, "backward", 12), ("decoding", KVCache, "step", 15)],
 )
 def test_a_kernel_that_fails_in_mid_run_costs_no_generation(stage, owner, name, calls, run, out, tmp_path, monkeypatch):
     run("generations=2", f"out={tmp_path / 'healthy'}")
@@ -232,7 +232,7 @@ def test_the_held_out_loss_falls_back_too(small_model, monkeypatch):
 
 @pytest.mark.slow
 def test_with_several_models_each_is_recorded(run, out, small_model, monkeypatch):
-    wrap(monkeypatch, layers._RmsNorm, "backward", fail_after(0))  # GPT-2 has no such layer.
+    wrap(monkeypatch, fused.RmsNorm, "backward", fail_after(0))  # GPT-2 has no such layer.
     names = f"model.names=[{small_model('llama')},{small_model('gpt2')}]"
     assert run(names, "models_per_generation=4", "generations=1")[0] == 0
     [meta] = metas(out)

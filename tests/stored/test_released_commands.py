@@ -190,7 +190,7 @@ def test_tables_tell_old_chains_from_new_only_where_they_differ():
     columns = analysis.load("probes").columns
     assert repeat("probes", "seed=1") == 0
     cleaning = [f"dataset.clean.{rule}" for rule in ("markup", "escapes", "nested_entities", "bare_links")]
-    added = {*cleaning, "sampling.model_eos", "sampling.whole_characters"}
+    added = {*cleaning, "sampling.model_eos", "sampling.whole_characters", "dtype"}
     assert set(analysis.load("probes").columns) - set(columns) == added | {"train_posts_distinct"}  # Of meta.json.
 
 

@@ -146,7 +146,7 @@ def _check_memory(findings: Findings, config: Config, checkpoints: Sequence[Chec
         training = None
         if config.fine_tunes:
             training = learners.build_fine_tuning(config, learners.Resources(checkpoints, device)).training
-        estimate = footprint.estimate(checkpoints, config.dtype, device, training)
+        estimate = footprint.estimate(checkpoints, config.model_dtype, device, training)
         if estimate.problem is None:
             findings.add("ok", "Memory", estimate.summary)
             return True

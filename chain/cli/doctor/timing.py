@@ -64,7 +64,7 @@ def _try_replying(checkpoint: Checkpoint, config: Config, device: str, posts: Se
     from chain.learners.telephone.local import Chat
     from driftchain.lm.model_cache import ModelCache
 
-    chat = Chat(checkpoint, config, ModelCache([checkpoint], config.dtype, device, None), no_progress)
+    chat = Chat(checkpoint, config, ModelCache([checkpoint], config.model_dtype, device, None), no_progress)
     count = Sizes.of(config).eval
     texts = posts[: min(count, 2 * TIMED_POSTS)]
     started = time.perf_counter()

@@ -109,6 +109,7 @@ def _embedder(config: Config) -> Embedding:
     options = spec.options if spec.instrument == "embedding" else {}
     embedder = registry.build(metric, "embedding", {"device": config.device, **options})
     assert isinstance(embedder, Embedding)
+    embedder.magnifies_rounding = True
     return embedder
 
 

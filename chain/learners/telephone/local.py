@@ -52,7 +52,7 @@ class Chat:
             "model": self._name,
             **self.engine.metadata,
             "device": str(self._model_cache.device),
-            "dtype": str(self._model.network.model.dtype).removeprefix("torch."),
+            **self.engine.precision,
         }
 
     def prompt(self, text: str) -> list[int]:
