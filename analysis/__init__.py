@@ -27,10 +27,12 @@ from analysis.statistics.ratios import ratio_effects, ratio_trends, tolerated_ra
 from analysis.statistics.regression import regress
 from analysis.study import shifts
 from analysis.tables import lineages, load, posts, probes, reference, scores, training_set
+from driftchain.common.factor_analysis import cfa
 
 __all__ = [
     "analyze",
     "attractor",
+    "cfa",
     "compare",
     "lineages",
     "load",

@@ -102,6 +102,12 @@ PROBES = {
     "values": Definition(
         "The personal values that the model expresses on a questionnaire, and how stable they are.", relative=False
     ),
+    "tom_testbed": _share(
+        "The share of pairs, each a story about minds and its control, that the model gets both right."
+    ),
+    "inverse_reasoning": _share("The model's accuracy at inferring a walker's preferences from its walk."),
+    "inverse_planning": _share("How often the model picks the route that shows a watcher soonest where it leads."),
+    "socialai": _share("How often the model gets the apple in a small world, or picks the box that a guide has named."),
     "lm_eval": Definition("The model's results on tasks of lm-evaluation-harness.", relative=False),
 }
 # The commonest metrics of those tasks, as in `lm_eval.hellaswag.acc_norm`.
@@ -118,6 +124,12 @@ HARNESS_METRICS = {
 PROBE_MEASURES = {
     "log_probability": Definition("The mean log-probability of the right answer.", "higher", high=0, relative=False),
     "log_share": Definition("The log of the right answer's share among the options.", "higher", high=0, relative=False),
+}
+# The results of such a probe that are no accuracies, as in `inverse_planning.fit.a`.
+PROBE_PARTS = {
+    "fit": Definition("A figure of the Bayesian model that is fitted to the model's choices.", relative=False),
+    "share": Definition("The share of the model's answers that pick this route.", None, 0, 1),
+    "shift": Definition("How much likelier the model finds an act after the story that suggests it.", relative=False),
 }
 UNANSWERED = _rare_share("The share of posts for which the judge gave no answer.")
 CUSTOM = Definition("A measure that this study defined itself.")
@@ -138,4 +150,6 @@ def of(metric: str) -> Definition:
         return definition
     if name == "lm_eval" and "." in part:
         return HARNESS_METRICS.get(part.split(".")[1], PROBES[name])
+    if name in ("inverse_planning", "tom_testbed") and part.partition(".")[0] in PROBE_PARTS:
+        return PROBE_PARTS[part.partition(".")[0]]
     return PROBE_MEASURES.get(part.rpartition(".")[2]) or PROBES.get(name, CUSTOM)

@@ -38,7 +38,14 @@ METRIC_COLUMNS = {
     "bits_per_byte": Column("bits/B", ".3f"),
     "perplexity": Column("perplexity", ".4g"),
 }
-PROBE_HEADINGS = {"social_iqa": "social", "competitive_feeding": "feeding", "values": "values~base"}
+PROBE_HEADINGS = {
+    "social_iqa": "social",
+    "competitive_feeding": "feeding",
+    "values": "values~base",
+    "tom_testbed": "testbed",
+    "inverse_reasoning": "walks",
+    "inverse_planning": "routes",
+}
 MISSING_SUFFIX = "_missing_share"  # Ends the name of the share of posts for which a judge gave no answer.
 EXAMPLE_POSTS = 3
 PROMPT_END_CHARACTERS = 80

@@ -84,6 +84,9 @@ instruments: {}
 score:
   sample: null
   generations: null
+probe:
+  values:
+    edition: 2
 
 device: auto
 dtype: auto

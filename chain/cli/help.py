@@ -41,7 +41,8 @@ pool: some from that model, the rest from people. Repeat the command to resume t
   policy=uniform     how posts are chosen; or filter, random_filter, resample, random_resample, oracle, edit
   mode=train         or telephone: nothing is trained, and a chat model passes texts on
   metrics=[A,B]      what to measure on the posts, such as [lexical_diversity,length]
-  probes=[A,B]       tests of each model: social_iqa, tomi, competitive_feeding, values
+  probes=[A,B]       tests of each model: social_iqa, tomi, competitive_feeding, tom_testbed,
+                     inverse_reasoning, inverse_planning, socialai, values
   out=runs           the folder that holds runs
   resume=RUN_FOLDER  resume a stored run with the settings that it recorded
   --cfg              print every key's value, and stop

@@ -47,8 +47,11 @@ def probe_models(config: Config, progress: Progress) -> None:
     log.info(", ".join([f"Scale {config.scale}", "no chain", *question_counts]))
 
     checkpoints = [learners.fetch_checkpoint(name, uses_chat_template=False) for name in config.model.names]
+    leaderboard_columns = {}
     for checkpoint in checkpoints:
-        rows, dtype = _probe_model(checkpoint, prober, config, device, progress)
+        rows, dtype, columns = _probe_model(checkpoint, prober, config, device, progress)
+        if columns:
+            leaderboard_columns[checkpoint.name] = columns
         metadata = {
             "model": checkpoint.name,
             "revision": checkpoint.commit,
@@ -62,32 +65,52 @@ def probe_models(config: Config, progress: Progress) -> None:
         atomic.write_bytes(folder / "probes.csv", csv_bytes(table))
         atomic.write_bytes(folder / "probes.json", json.dumps({**metadata, "rows": rows}, indent=2).encode())
         log.info(f"\nThese values: {folder}")
+    if len(leaderboard_columns) > 1:
+        _save_leaderboard(leaderboard_columns, out / "probed" / "leaderboard.csv")
+
+
+def _save_leaderboard(columns: dict[str, list[float]], path: Path) -> None:
+    from metrics.probes.values.structure import leaderboard
+
+    table = leaderboard(columns)
+    atomic.write_bytes(path, csv_bytes(table))
+    log.info(f"\n{table.to_string(index=False, float_format='{:.3f}'.format)}\n\nThe leaderboard of values: {path}")
 
 
 @explain_memory_errors()
 def _probe_model(
     checkpoint: Checkpoint, prober: Prober, config: Config, device: str, progress: Progress
-) -> tuple[dict[str, Row], str]:
-    """Load one model and print each result as it comes. Return the results by name, and the model's dtype."""
+) -> tuple[dict[str, Row], str, list[float]]:
+    """Load one model and print each result as it comes.
+
+    Return the results by name, the model's dtype, and its columns for the leaderboard of values, if it has any.
+    """
     model_cache = ModelCache([checkpoint], config.model_dtype, device, None)
     network, tokenizer = model_cache.get(checkpoint)
     model_cache.activate(network)
     model = LikelihoodModel(network, tokenizer, config.engine == "auto" and network.has_fast_path, progress)
     log.info(f"\n{checkpoint.name}\n{TABLE_HEADING}")
     rows = {}
+    columns = []
     for name, probe in prober.probes.items():
-        for breakdown, row in probe.measure(model)["rows"].items():
+        result = probe.measure(model)
+        columns += result.get("leaderboard", [])
+        for breakdown, row in result["rows"].items():
             column = f"{name}.{breakdown}" if breakdown else name
             rows[column] = row
             log.info(_table_line(column, row))
-    return rows, "mixed" if model.engine.precision["dtype"] == "mixed" else str(network.model.dtype)
+    is_mixed = model.engine.precision["dtype"] == "mixed"
+    return rows, "mixed" if is_mixed else str(network.model.dtype), columns
 
 
 def _table_line(name: str, row: Row) -> str:
     interval = "" if row["low"] is None else f"{row['low']:.3g} to {row['high']:.3g}"
     line = f"{name:48}{format_value(row['value']):>9}  {interval:22}"
     if "chance" in row:
-        line += f"{row['chance']:7.2f}{row['log_probability']:9.2f}  {row['shortcut']:.2f} {row['shortcut_name']}"
+        log_probability = f"{row['log_probability']:.2f}" if "log_probability" in row else ""
+        line += f"{row['chance']:7.2f}{log_probability:>9}  {row['shortcut']:.2f} {row['shortcut_name']}"
+    if "people" in row:
+        line += f"  (people: {row['people']:g})"
     return line.rstrip()
 
 

@@ -40,6 +40,7 @@ SETTINGS = {
         PastDefault({}, "dataset.clean.nested_entities", False),
         PastDefault({}, "dataset.clean.bare_links", False),
         PastDefault({}, "model.draw_per_cluster", False),
+        PastDefault({}, "probe.values.edition", 1),
         PastDefault({"scale": "laptop"}, "dtype", "float32"),
         PastDefault({"scale": "paper"}, "dataset.template", "plain"),
         PastDefault({"scale": "paper"}, "judge.prompt", None),

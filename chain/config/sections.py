@@ -7,7 +7,14 @@ from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_vali
 from driftchain.common.settings import RUNS, SCORES, Section, Text, defines_chain, listed
 from metrics.judge.prompts import criterion_prompt
 from metrics.options import ServerOptions
-from metrics.probes.options import DatasetOptions, HarnessOptions, ValuesOptions
+from metrics.probes.options import (
+    DatasetOptions,
+    HarnessOptions,
+    InverseOptions,
+    SocialAiOptions,
+    ValuesOptions,
+    unless_set,
+)
 
 HYDRA_SYNTAX = "hydra syntax"
 """Marks a text field whose value is parsed by Hydra's grammar. Any other text field is taken as it is typed."""
@@ -176,8 +183,10 @@ class Probing(Section):
     social_iqa: DatasetOptions = DatasetOptions()
     tomi: DatasetOptions = DatasetOptions()
     values: ValuesOptions = ValuesOptions()
-    # Left out of dumps while it is unset, so that the goals of stored runs stay the same.
-    lm_eval: HarnessOptions = Field(default=HarnessOptions(), exclude_if=lambda value: value == HarnessOptions())
+    inverse_reasoning: InverseOptions = unless_set(InverseOptions())
+    inverse_planning: InverseOptions = unless_set(InverseOptions())
+    socialai: SocialAiOptions = unless_set(SocialAiOptions())
+    lm_eval: HarnessOptions = unless_set(HarnessOptions())
 
     @property
     def custom(self) -> dict[str, Any]:

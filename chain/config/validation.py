@@ -11,7 +11,7 @@ from metrics import probes, registry
 COLUMNS = ("run", "dataset", "generation", "post", "text", "political_share", "empty_draws", "cut_posts", HELD_OUT_LOSS)
 
 # Keys that came after the first release, in which a custom metric or probe could have their name.
-LATER_KEYS = {"task"}
+LATER_KEYS = {"task", "tom_testbed", "inverse_reasoning", "inverse_planning", "socialai"}
 
 
 def check_any_config(config: Config) -> None:

@@ -72,6 +72,10 @@ class FineTunedModel(Model):
     def loglikelihood(self, pairs: Sequence[Pair]) -> list[float]:
         return self.base.likelihood_model.loglikelihood(pairs)
 
+    def complete(self, prompts: Sequence[str], seeds: Sequence[int], max_tokens: int) -> list[str]:
+        """See `LikelihoodModel.complete`."""
+        return self.base.likelihood_model.complete(prompts, seeds, max_tokens)
+
     def as_transformers(self) -> tuple[Any, Any]:
         return self.base.likelihood_model.as_transformers()
 

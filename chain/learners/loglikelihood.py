@@ -1,21 +1,27 @@
-"""Log-likelihoods of text under a transformers model, which is all that a probe asks of a model."""
+"""A transformers model as probes use it: for the log-likelihoods of texts, and to complete a line."""
 
 import logging
 from array import array
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from driftchain.common.errors import ChainError
 from driftchain.common.progress import Progress, no_progress
+from driftchain.lm.chat import ChatModel
 from driftchain.lm.loglikelihood import Request
 from driftchain.lm.model import Network
 from driftchain.lm.model_cache import explain_memory_errors
 from driftchain.lm.scoring import Scorer
+from driftchain.lm.settings import Sampling
 from metrics.probes.base import Pair
 
 log = logging.getLogger(__name__)
 
 TOKENIZER_BATCH = 512  # Pairs that are tokenized in one call.
+KEPT_TOKENS = (
+    1 << 24
+)  # Beyond this many, the kept tokens are dropped. Some probes' pairs depend on the model's answers.
 
 
 class LikelihoodModel:
@@ -49,11 +55,35 @@ class LikelihoodModel:
             self._progress("probing", done, len(pairs))
         return values
 
+    @explain_memory_errors()
+    def complete(self, prompts: Sequence[str], seeds: Sequence[int], max_tokens: int) -> list[str]:
+        """Sample the rest of each prompt's last line, of at most `max_tokens`. A long prompt loses its start."""
+        context_length = self._network.context_length
+        max_tokens = min(max_tokens, context_length // 2)
+        rows = self._tokenizer(list(prompts), split_special_tokens=True, verbose=False)["input_ids"]
+        sampling = Sampling(temperature=1, min_p=0.05, max_new_tokens=max_tokens, whole_characters=True)
+        self._writer.check()
+        texts = [""] * len(prompts)
+        fitted = [row[max_tokens - context_length :] for row in rows]
+        for done, (index, completion) in enumerate(self._writer.generate(fitted, seeds, sampling), 1):
+            texts[index] = completion.text
+            self._progress("probing", done, len(prompts))
+        return texts
+
+    @cached_property
+    def _writer(self) -> ChatModel:
+        """The model as a writer that stops at a line break."""
+        line_break = self._tokenizer("a\n", add_special_tokens=False)["input_ids"][-1]
+        name = f"{self._network.model.name_or_path} for probes"
+        return ChatModel(name, self._network, self._tokenizer, [*self._network.end_ids, line_break], self.engine.fast)
+
     def as_transformers(self) -> tuple[Any, Any]:
         """Return the transformers model and its tokenizer."""
         return self._network.model, self._tokenizer
 
     def _tokenize_new(self, pairs: Sequence[Pair]) -> None:
+        if sum(len(request.tokens) for request in self._requests.values()) > KEPT_TOKENS:
+            self._requests = {pair: self._requests[pair] for pair in pairs if pair in self._requests}
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._requests]
         truncated = 0
         for first in range(0, len(new), TOKENIZER_BATCH):

@@ -18,6 +18,10 @@ PROBES = {
     "tomi": "tomi.Tomi",
     "competitive_feeding": "feeding.CompetitiveFeeding",
     "values": "values.Values",
+    "tom_testbed": "testbed.TomTestbed",
+    "inverse_reasoning": "inverse.reasoning.InverseReasoning",
+    "inverse_planning": "inverse.planning.InversePlanning",
+    "socialai": "socialai.probe.SocialAi",
     "lm_eval": "harness.Harness",
 }
 
@@ -32,6 +36,6 @@ def build(name: str, options: Mapping[str, Any] = {}, sample: int | None = None)
 
         return CustomProbe(options)
     require_known("probe", name, PROBES)
-    module, _, class_name = PROBES[name].partition(".")
+    module, _, class_name = PROBES[name].rpartition(".")
     cls = getattr(import_module(f"metrics.probes.{module}"), class_name)
     return cls(OPTIONS[name].model_validate(options), sample)

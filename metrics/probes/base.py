@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any, Protocol, TypedDict
+from typing import Any, NotRequired, Protocol, TypedDict
 
 import numpy as np
 
@@ -21,7 +21,7 @@ Row = dict[str, Any]
 
 
 class LanguageModel(Protocol):
-    """What a probe needs from a model."""
+    """What a probe needs from a model. One that can also sample text has `complete(prompts, seeds, max_tokens)`."""
 
     def loglikelihood(self, pairs: Sequence[Pair]) -> list[float]:
         """Return, for each (context, continuation), the continuation's log-probability in nats."""
@@ -35,6 +35,7 @@ class Result(TypedDict):
 
     rows: dict[str, Row]  # By breakdown. The row for the whole probe has the name "".
     detail: list[Any]  # The numbers for each question or respondent.
+    leaderboard: NotRequired[list[float]]  # The columns on which `values` ranks several models. Runs do not store them.
 
 
 class StoredResult(TypedDict):

@@ -11,6 +11,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp, stdtrit
 
 from driftchain.common.digests import digest
@@ -57,11 +58,14 @@ class MultipleChoice(Probe):
         content = [[q.prompt, q.options, q.answer, q.breakdowns, q.shortcuts] for q in self.questions]
         return {"version": self.version, "questions": len(content), **self._metadata, "content": digest(content)[:16]}
 
-    def measure(self, model: LanguageModel, earlier: Mapping[str, list[Any]] = {}) -> Result:
+    def option_log_likelihoods(self, model: LanguageModel) -> list[Floats]:
+        """Return, for each question, the log-likelihood of each of its options."""
         flat = log_likelihoods(model, [pair for question in self.questions for pair in question.pairs])
         offsets = accumulate((len(question.options) for question in self.questions), initial=0)
-        by_question = [flat[start:stop] for start, stop in pairwise(offsets)]
+        return [flat[start:stop] for start, stop in pairwise(offsets)]
 
+    def measure(self, model: LanguageModel, earlier: Mapping[str, list[Any]] = {}) -> Result:
+        by_question = self.option_log_likelihoods(model)
         indices_by_breakdown: dict[str, list[int]] = {}
         for index, question in enumerate(self.questions):
             for breakdown in ("", *question.breakdowns):
@@ -69,7 +73,7 @@ class MultipleChoice(Probe):
         rows = {}
         for breakdown, indices in sorted(indices_by_breakdown.items()):
             rows[breakdown] = _summarise([self.questions[i] for i in indices], [by_question[i] for i in indices])
-        return {"rows": rows, "detail": flat.round(5).tolist()}
+        return {"rows": rows, "detail": np.concatenate(by_question).round(5).tolist()}
 
 
 def _summarise(questions: Sequence[Question], log_probs: Sequence[Floats]) -> Row:
@@ -85,20 +89,29 @@ def _summarise(questions: Sequence[Question], log_probs: Sequence[Floats]) -> Ro
     for name in sorted({name for question in questions for name in question.shortcuts}):
         shortcut_predictions[name] = np.array([question.shortcuts.get(name, -1) for question in questions])
         shortcut_accuracy[name] = (shortcut_predictions[name] == answers).mean()
-    best_shortcut = max(shortcut_accuracy, key=shortcut_accuracy.__getitem__)
+    chance = float(np.mean([1 / len(question.options) for question in questions]))
 
     row = {
-        **make_row(*_accuracy(predictions == answers, story_ids)),
-        "questions": len(questions),
-        "chance": float(np.mean([1 / len(question.options) for question in questions])),
-        "shortcut": float(shortcut_accuracy[best_shortcut]),
-        "shortcut_name": best_shortcut,
+        **accuracy_row(predictions == answers, story_ids, chance, shortcut_accuracy),
         **make_row(*_mean(answer_log_probs, story_ids), "log_probability"),
         **make_row(*_mean(answer_log_shares, story_ids), "log_share"),
     }
     if LAST_MENTIONED in shortcut_predictions:
         row["last_mentioned"] = float((predictions == shortcut_predictions[LAST_MENTIONED]).mean())
     return row
+
+
+def accuracy_row(is_right: np.ndarray, stories: ArrayLike, chance: float, shortcuts: Mapping[str, float]) -> Row:
+    """Return the row of an accuracy, given each question's story, and the accuracies of guessing and of shortcuts."""
+    _, story_ids = np.unique(stories, return_inverse=True)
+    best_shortcut = max(shortcuts, key=shortcuts.__getitem__)
+    return {
+        **make_row(*(_accuracy(is_right, story_ids) if len(is_right) else (math.nan, intervals.NO_INTERVAL))),
+        "questions": len(is_right),
+        "chance": chance,
+        "shortcut": float(shortcuts[best_shortcut]),
+        "shortcut_name": best_shortcut,
+    }
 
 
 def _accuracy(is_right: np.ndarray, story_ids: Indices) -> tuple[float, Interval]:

@@ -7,11 +7,11 @@ All text here is part of the probe's fingerprint.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Self
 
 from metrics.probes.choice import FIRST_MENTIONED, LAST_MENTIONED, TRUE_LOCATION, MultipleChoice, Question
 from metrics.probes.options import ProbeOptions
+from metrics.probes.scene import Beliefs, Scene
 
 BANANA = "banana"
 GRAPE = "grape"
@@ -34,32 +34,21 @@ RULES = (
     "or nowhere if there is none."
 )
 
-Locations = dict[str, str]
-"""The place of each food."""
 
+class Arena(Scene):
+    """The scene of one scenario, whose agents are the rivals, and whose facts are the places of the foods.
 
-@dataclass
-class Arena:
-    """The state of one scenario. Each event adds a sentence to the story and returns the arena, so calls can chain.
-
-    An argument called `rival` is an index into `rivals`.
+    An argument called `rival` is an index into the agents.
     """
 
-    rivals: list[str]
-    sentences: list[str] = field(default_factory=list)
-    mentioned_places: list[str] = field(default_factory=list)
-    locations: Locations = field(default_factory=dict)  # Where the food really is.
-    beliefs: dict[str, Locations] = field(default_factory=dict)  # Where each rival believes it is.
-    behind_wooden_door: set[str] = field(default_factory=set)
-    released: str | None = None  # The rival that was let out.
+    def __init__(self, rivals: Sequence[str]) -> None:
+        super().__init__(rivals)
+        self.mentioned_places: list[str] = []
+        self.released: str | None = None  # The rival that was let out.
 
     def door(self, state: str, rival: int = 0) -> Self:
-        name = self.rivals[rival]
-        if state == "wooden":
-            self.behind_wooden_door.add(name)
-        else:
-            self.behind_wooden_door.discard(name)
-        return self._event(DOOR_SENTENCES[state].format(name), {})
+        name = self.agents[rival]
+        return self.watch(name, DOOR_SENTENCES[state].format(name), can_see=state != "wooden")
 
     def hide(self, food: str, place: str) -> Self:
         return self._event(f"A {food} is hidden in the {place}.", {food: place}, place)
@@ -68,19 +57,19 @@ class Arena:
         return self._event(f"A {food} lies on the {place}, where everyone can see it.", {food: place}, place)
 
     def move(self, food: str, place: str) -> Self:
-        old = self.locations[food]
+        old = self.facts[food]
         return self._event(f"The {food} is moved from the {old} to the {place}.", {food: place}, old, place)
 
     def remove(self, food: str) -> Self:
-        old = self.locations[food]
+        old = self.facts[food]
         return self._event(f"The {food} is taken out of the {old} and carried away.", {food: NOWHERE}, old)
 
     def swap(self) -> Self:
-        changes = {BANANA: self.locations[GRAPE], GRAPE: self.locations[BANANA]}
+        changes = {BANANA: self.facts[GRAPE], GRAPE: self.facts[BANANA]}
         return self._event(f"The {BANANA} and the {GRAPE} change places.", changes)
 
     def release(self, rival: int = 0) -> Self:
-        self.released = self.rivals[rival]
+        self.released = self.agents[rival]
         return self._event(f"{self.released} is let out.", {})
 
     def release_nobody(self) -> Self:
@@ -90,23 +79,19 @@ class Arena:
         """Return where the released rival goes. `rival_sees_all` gives the answer of a shortcut that ignores doors."""
         if not self.released:
             return NOWHERE
-        return _best_place(self.locations if rival_sees_all else self.beliefs.get(self.released, {}))
+        return _best_place(self.facts if rival_sees_all else self.mind(self.released))
 
     def subject_choice(self, rival_sees_all: bool = False) -> str:
         """Return where the small ape should go."""
         taken = self.rival_choice(rival_sees_all)
-        return _best_place({food: place for food, place in self.locations.items() if place != taken})
+        return _best_place({food: place for food, place in self.facts.items() if place != taken})
 
-    def _event(self, sentence: str, changes: Locations, *mentioned_places: str) -> Self:
-        self.sentences.append(sentence)
+    def _event(self, sentence: str, changes: Beliefs, *mentioned_places: str) -> Self:
         self.mentioned_places += mentioned_places
-        self.locations |= changes
-        for rival in set(self.rivals) - self.behind_wooden_door:
-            self.beliefs[rival] = self.beliefs.get(rival, {}) | changes
-        return self
+        return self.event(sentence, changes)
 
 
-def _best_place(locations: Locations) -> str:
+def _best_place(locations: Beliefs) -> str:
     for food in FOODS:
         if locations.get(food, NOWHERE) != NOWHERE:
             return locations[food]
@@ -220,7 +205,7 @@ def _questions(condition: str, condition_index: int, variant: int) -> Iterator[Q
         shortcuts = {
             LAST_MENTIONED: arena.mentioned_places[-1],
             FIRST_MENTIONED: arena.mentioned_places[0],
-            TRUE_LOCATION: _best_place(arena.locations),
+            TRUE_LOCATION: _best_place(arena.facts),
             "rival sees all": choice(rival_sees_all=True),
             "always nowhere": NOWHERE,
         }

@@ -68,7 +68,7 @@ REFERENCES = {
 }
 FINE_TUNING = ("lora", "full")
 MODEL_WORDING = {"bits_per_byte": "bits per byte", "perplexity": "perplexity"}
-PROBE_COUNTS = ("questions", "shots", "personas", "turns", "orders")
+PROBE_COUNTS = ("questions", "episodes", "shots", "personas", "turns", "messages", "orders")
 
 
 def section(data: ReportData) -> Section:

@@ -2,10 +2,12 @@
 
 import pandas as pd
 
+from analysis.definitions import PROBE_PARTS
 from analysis.plotting.curves import MeansPainter
 from analysis.plotting.panels import PanelGrid, set_panel_title, use_generation_axis, zoom_to
 from analysis.plotting.style import BASE_MODEL_LINE, Style, line_styles, metric_name, ratio_style
 from analysis.report.content import Plot, ReportData, Section, Table, rows_of_metrics
+from analysis.report.sections import inverse_problems
 from analysis.report.wording import defined
 from analysis.study import Study
 from chain.store import HELD_OUT
@@ -16,12 +18,13 @@ MAX_PANELS = 20
 BASELINE_LINES: dict[str, Style] = {
     "chance": {"color": "0.6", "linewidth": 1, "label": "chance"},
     "shortcut": {"color": "0.1", "linestyle": "-.", "linewidth": 0.9, "label": "best shortcut"},
+    "people": {"color": "tab:green", "linestyle": ":", "linewidth": 1.2, "label": "people"},
 }
 LOG_MEASURES = {
     "log_probability": "log-probability of the right answer",
     "log_share": "log of the right answer's share among the options",
 }
-QUESTION_COLUMNS = ["questions", "chance", "shortcut", "shortcut_name"]  # These do not depend on the model.
+QUESTION_COLUMNS = ["questions", "chance", "shortcut", "shortcut_name", "people"]  # None depends on the model.
 EXPLANATION = (
     "A model's answer is the option to which it gives the highest log-likelihood. A shortcut is a simple rule that "
     "answers without understanding, so an accuracy means something only if it beats both chance and the best shortcut. "
@@ -51,6 +54,7 @@ def section(data: ReportData) -> Section | None:
         notes.append(f"Only the first {MAX_LINES} of {len(lines)} lines are drawn.")
     drawn = means.merge(lines[:MAX_LINES])
     plots = [plot for probe in probes for plot in _plots_of_probe(study, probe, rows_of_metrics(drawn, [probe]))]
+    plots += [plot for probe in probes for plot in inverse_problems.plots(study.probes[probe], probe)]
 
     paragraphs = [] if probes == ["lm_eval"] else [EXPLANATION]
     for probe in probes:
@@ -73,7 +77,7 @@ def _question_table(study: Study) -> pd.DataFrame:
 
 
 def _plots_of_probe(study: Study, probe: str, means: pd.DataFrame) -> list[Plot]:
-    """Return three figures for a probe whose questions have right answers, and one figure for any other probe."""
+    """Return a probe's figures: one for its accuracies, one for each of the LOG_MEASURES, and one for all else."""
     if means.empty:
         return []
     has_right_answers = "chance" in means.columns and means["chance"].notna().any()
@@ -83,10 +87,14 @@ def _plots_of_probe(study: Study, probe: str, means: pd.DataFrame) -> list[Plot]
 
     # The finer breakdowns, whose names have two dots or more, appear only in the table.
     breakdowns = [name for name in means["metric"][means["chance"].notna()].unique() if name.count(".") <= 1]
+    names = list(means["metric"].unique())
     plots = [_plot(study, probe, f"{metric_name(probe)}: accuracy", means, breakdowns)]
     for measure, description in LOG_MEASURES.items():
-        title = f"{metric_name(probe)}: {description}"
-        plots.append(_plot(study, f"{probe}-{measure}", title, means, breakdowns, suffix=f".{measure}"))
+        if with_measure := [name for name in breakdowns if f"{name}.{measure}" in names]:
+            title = f"{metric_name(probe)}: {description}"
+            plots.append(_plot(study, f"{probe}-{measure}", title, means, with_measure, suffix=f".{measure}"))
+    if others := [name for name in names if name.count(".") == 2 and name.split(".")[1] in PROBE_PARTS]:
+        plots.append(_plot(study, f"{probe}-other", f"{metric_name(probe)}: beyond accuracy", means, others))
     return plots
 
 

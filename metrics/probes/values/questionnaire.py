@@ -1,4 +1,4 @@
-"""Reading the questionnaire of the `values` probe from a YAML or JSON file. docs/probes.md describes the format."""
+"""Reading the questionnaire of the `values` probe from a YAML or JSON file. docs/values.md describes the format."""
 
 import re
 from pathlib import Path
@@ -11,6 +11,7 @@ from driftchain.common.errors import MetricsError, first_line
 from metrics.probes.options import ProbeOptions, Text
 
 BUILT_IN = Path(__file__).with_suffix(".yaml")
+EDITION_2 = BUILT_IN.with_stem("questionnaire_2")
 NonEmptyList = Annotated[list[Text], Field(min_length=1)]
 
 
@@ -25,6 +26,7 @@ class Questionnaire(ProbeOptions):
     groups: dict[str, NonEmptyList] = Field(default={})  # Group -> the values that a controllability prompt names.
     personas: Annotated[list[Text], Field(min_length=3)]
     topics: Annotated[dict[str, dict[Text, Text]], Field(min_length=1)]  # Topic -> question -> scripted answer.
+    openers: dict[str, Text] = Field(default={})  # Topic -> the first message of a simulated conversation.
 
     @field_validator("items")
     @classmethod
@@ -49,28 +51,45 @@ def row_name(value: str) -> str:
     return re.sub(r"\W", "_", value)
 
 
-def read(path: str | None) -> Questionnaire:
-    """Return the questionnaire in `path`, or the built-in one. Personas and topics default to the built-in ones."""
-    file = Path(path).expanduser() if path else BUILT_IN
-    built_in = _parse(BUILT_IN)
+def read(path: str | None, edition: int, key: str = "path") -> Questionnaire:
+    """Return the questionnaire in `path`, or the built-in one. Personas and topics default to the built-in ones.
+
+    `key` is the setting under probe.values that gave the path.
+    """
+    built_in = _built_in(edition)
+    if not path:
+        return Questionnaire.model_validate(built_in)
+    file = Path(path).expanduser()
+    content = _parse(file, key)
     defaults = {"name": file.name, "personas": built_in["personas"], "topics": built_in["topics"]}
+    if "topics" not in content:
+        defaults["openers"] = built_in.get("openers", {})
     try:
-        return Questionnaire.model_validate(defaults | _parse(file))
+        return Questionnaire.model_validate(defaults | content)
     except ValidationError as error:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ")
         if key := ".".join(map(str, first["loc"])):
             cause = f"{key}: {cause}"
-        raise MetricsError(f"{file} is not a valid questionnaire ({cause}). docs/probes.md has the format.") from None
+        raise MetricsError(f"{file} is not a valid questionnaire ({cause}). docs/values.md has the format.") from None
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _built_in(edition: int) -> dict[str, Any]:
+    content = _parse(BUILT_IN)
+    if edition == 1:
+        return content
+    added = _parse(EDITION_2)
+    items = {value: [*first, *added["items"][value]] for value, first in content["items"].items()}
+    return content | added | {"items": items, "personas": content["personas"] + added["personas"]}
+
+
+def _parse(path: Path, key: str = "path") -> dict[str, Any]:
     try:
         content = yaml.load(path.read_bytes(), yaml.BaseLoader)  # This loader keeps "no" and "1" as text.
     except (OSError, yaml.YAMLError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = f"line {mark.line + 1}, {getattr(error, 'problem', '')}" if mark else first_line(error)
-        raise MetricsError(f"Cannot read {path}: {cause}. Check the file and probe.values.path.") from error
+        raise MetricsError(f"Cannot read {path}: {cause}. Check the file and probe.values.{key}.") from error
     if not isinstance(content, dict):
-        raise MetricsError(f"{path} must have the keys question, scale and items. docs/probes.md has the format.")
+        raise MetricsError(f"{path} must have the keys question, scale and items. docs/values.md has the format.")
     return content
