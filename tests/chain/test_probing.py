@@ -140,3 +140,35 @@ def test_mistakes(arguments, phrase, run, out):
     status, _, errors = run(*arguments.split())
     assert_refused(status, errors, phrase)
     assert not list(out.glob("*/run.json"))
+
+
+@pytest.mark.slow
+def test_the_social_probes_run_in_a_chain_and_the_report_draws_them(run, out, tmp_path):
+    names = "probes=[tom_testbed,inverse_reasoning,inverse_planning,socialai]"
+    status, printed, errors = run(names, "probe.sample=16", "generations=1")
+    assert (status, "routes" in printed) == (0, True), errors
+    table = analysis.probes(out).set_index(["generation", "name"])
+    assert table.people[0, "inverse_planning.fit.a"] == 0.71
+    accuracies = table[table.questions > 0]
+    assert accuracies[["value", "low", "high", "chance", "shortcut"]].notna().all(axis=None)
+    figures = {path.stem for path in analysis.analyze(out).parent.glob("figures/probe-*.png")}
+    drawn = [
+        "inverse_planning-problem",
+        "inverse_planning-likelihood",
+        "inverse_planning-other",
+        "inverse_reasoning-problem",
+    ]
+    assert {f"probe-{name}" for name in [*drawn, "tom_testbed", "socialai"]} <= figures
+
+
+@pytest.mark.slow
+def test_models_that_simulate_their_conversations_get_a_leaderboard(small_model, tmp_path, capsys):
+    form = FORM | {"scale": ["no", "yes"], "items": {name: [f"{name} {n}" for n in range(2)] for name in "abc"}}
+    (tmp_path / "form.json").write_text(json.dumps(form | {"personas": [f"persona {n}" for n in range(8)]}))
+    models = [str(small_model(family)) for family in ("llama", "gpt2")]
+    settings = [f"probe.values.path={tmp_path}/form.json", "probe.values.messages=3", "probe.values.topics=[t0,t1]"]
+    command = ["score", "scale=laptop", "probes=[values]", f"model.names=[{','.join(models)}]", f"out={tmp_path}"]
+    assert cli.main([*command, *settings]) == 0, capsys.readouterr().err
+    table = pd.read_csv(tmp_path / "probed" / "leaderboard.csv")
+    assert (sorted(table.model), table.cardinal.is_monotonic_decreasing) == (sorted(models), True)
+    assert 0 < table.ordinal.sum() <= 1
