@@ -91,7 +91,9 @@ def test_the_commands_and_examples_work(page, folder, small, tmp_path, monkeypat
             continue
         added = []
         if any("probes=" in setting for setting in settings):
-            added += ["probe.sample=1", "probe.values.personas=3", "probe.values.topics=[chess]"]
+            added.append("probe.sample=1")
+        if any("probes=" in setting and "values" in setting for setting in settings):
+            added += ["probe.values.personas=3", "probe.values.topics=[chess]"]
         if verb in ("run", "sweep", "corpus", "doctor"):
             added += [*small, "dataset.path=posts.csv"]
         if verb == "import":
@@ -106,7 +108,7 @@ def test_the_commands_and_examples_work(page, folder, small, tmp_path, monkeypat
 
 
 def test_the_questionnaire_in_the_docs_is_one(tmp_path):
-    (tmp_path / "form.yaml").write_text(blocks(ROOT / "docs/probes.md", "yaml")[0])
+    (tmp_path / "form.yaml").write_text(blocks(ROOT / "docs/values.md", "yaml")[0])
     assert probes.build("values", {"path": str(tmp_path / "form.yaml")}).describe()["topics"] == ["trains"]
 
 
