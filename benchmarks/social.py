@@ -63,7 +63,9 @@ def check_views(folder: Path) -> Iterator[str]:
     views = [view for episode in _records(folder / "socialai_episodes.jsonl.gz") for view in episode["views"]]
     same = 0
     for view in views:
-        theirs = {(VIEW - 1 - y, x - VIEW // 2) for y, row in enumerate(view) for x, cell in enumerate(row) if cell == "?"}
+        theirs = {
+            (VIEW - 1 - y, x - VIEW // 2) for y, row in enumerate(view) for x, cell in enumerate(row) if cell == "?"
+        }
         same += theirs == hidden_cells([[Thing(*cell.split(":")).is_opaque for cell in row] for row in view])
     yield f"Views with the same hidden cells: {same} of {len(views)}"
 

@@ -67,6 +67,11 @@ def probe_models(config: Config, progress: Progress) -> None:
         log.info(f"\nThese values: {folder}")
     if len(leaderboard_columns) > 1:
         _save_leaderboard(leaderboard_columns, out / "probed" / "leaderboard.csv")
+    elif len(checkpoints) > 1 and "values" in config.probes:
+        log.warning(
+            "Note: there is no leaderboard, since its factor models need more personas or items. "
+            "With the built-in questionnaire, set probe.values.personas=50."
+        )
 
 
 def _save_leaderboard(columns: dict[str, list[float]], path: Path) -> None:

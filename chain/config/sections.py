@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveInt, WrapSerializer, WrapValidator, model_validator
 
 from driftchain.common.settings import RUNS, SCORES, Section, Text, defines_chain, listed
 from metrics.judge.prompts import criterion_prompt
@@ -173,6 +173,15 @@ class Scoring(Section):
     training: Text | None = None
 
 
+# A custom probe may have the name of a built-in one that came after the first release. Its settings stay a dictionary.
+OR_CUSTOM = (
+    WrapValidator(
+        lambda value, validate: value if isinstance(value, dict) and "_target_" in value else validate(value)
+    ),
+    WrapSerializer(lambda value, dump: value if isinstance(value, dict) else dump(value)),
+)
+
+
 class Probing(Section):
     """The settings of probes. Any further key names a custom probe, and holds its `_target_` and arguments."""
 
@@ -183,15 +192,15 @@ class Probing(Section):
     social_iqa: DatasetOptions = DatasetOptions()
     tomi: DatasetOptions = DatasetOptions()
     values: ValuesOptions = ValuesOptions()
-    inverse_reasoning: InverseOptions = unless_set(InverseOptions())
-    inverse_planning: InverseOptions = unless_set(InverseOptions())
-    socialai: SocialAiOptions = unless_set(SocialAiOptions())
-    lm_eval: HarnessOptions = unless_set(HarnessOptions())
+    inverse_reasoning: Annotated[InverseOptions, *OR_CUSTOM] = unless_set(InverseOptions())
+    inverse_planning: Annotated[InverseOptions, *OR_CUSTOM] = unless_set(InverseOptions())
+    socialai: Annotated[SocialAiOptions, *OR_CUSTOM] = unless_set(SocialAiOptions())
+    lm_eval: Annotated[HarnessOptions, *OR_CUSTOM] = unless_set(HarnessOptions())
 
     @property
     def custom(self) -> dict[str, Any]:
         """The settings of each custom probe, by its name."""
-        return self.model_extra or {}
+        return {name: settings for name, settings in self if isinstance(settings, dict)} | (self.model_extra or {})
 
 
 class Wandb(Section):

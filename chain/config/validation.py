@@ -10,8 +10,8 @@ from metrics import probes, registry
 # A custom metric or probe becomes a column of the tables, so it cannot have the name of these existing columns.
 COLUMNS = ("run", "dataset", "generation", "post", "text", "political_share", "empty_draws", "cut_posts", HELD_OUT_LOSS)
 
-# Keys that came after the first release, in which a custom metric or probe could have their name.
-LATER_KEYS = {"task", "tom_testbed", "inverse_reasoning", "inverse_planning", "socialai"}
+# Names that came after the first release, in which a custom metric or probe could have their name.
+LATER_KEYS = {"task", "tom_testbed", "inverse_reasoning", "inverse_planning", "socialai", "lm_eval"}
 
 
 def check_any_config(config: Config) -> None:

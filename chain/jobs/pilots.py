@@ -153,7 +153,8 @@ def _read_timings(runs: list[Run]) -> list[Timing]:
     timings = []
     for run in runs:
         with suppress(ChainError, MetricsError, KeyError, ValidationError):  # It is damaged, or of a later release.
-            timings.append(_timing(run))
+            if not run.meta(run.committed() - 1).get("shared"):  # Another chain did that generation's work.
+                timings.append(_timing(run))
     return timings
 
 

@@ -76,6 +76,10 @@ class FineTunedModel(Model):
         """See `LikelihoodModel.complete`."""
         return self.base.likelihood_model.complete(prompts, seeds, max_tokens)
 
+    def in_float32(self) -> AbstractContextManager[None]:
+        """See `LikelihoodModel.in_float32`."""
+        return self.base.likelihood_model.in_float32()
+
     def as_transformers(self) -> tuple[Any, Any]:
         return self.base.likelihood_model.as_transformers()
 

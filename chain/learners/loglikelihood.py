@@ -3,6 +3,7 @@
 import logging
 from array import array
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -76,6 +77,10 @@ class LikelihoodModel:
         line_break = self._tokenizer("a\n", add_special_tokens=False)["input_ids"][-1]
         name = f"{self._network.model.name_or_path} for probes"
         return ChatModel(name, self._network, self._tokenizer, [*self._network.end_ids, line_break], self.engine.fast)
+
+    def in_float32(self) -> AbstractContextManager[None]:
+        """Return a context in which dtype=mixed rounds nothing."""
+        return self._network.rounding.only(())
 
     def as_transformers(self) -> tuple[Any, Any]:
         """Return the transformers model and its tokenizer."""

@@ -29,10 +29,9 @@ class SharedModel(Model):
 
     def generate(self, seeds: Sequence[int], domain: Domain = None, prompts: Sequence[str] = ()) -> list[Sample]:
         keys = [key_of(self._key, seed, domain, prompts[i] if prompts else None) for i, seed in enumerate(seeds)]
-        if missing := [i for i, key in enumerate(keys) if key not in self._stored]:
-            missing_prompts = [prompts[i] for i in missing] if prompts else []
-            samples = self._model().generate([seeds[i] for i in missing], domain, missing_prompts)
-            self.computed |= {keys[i]: sample for i, sample in zip(missing, samples, strict=True)}
+        # A post's rounding can depend on the posts before it. So if any is missing, all are generated.
+        if any(key not in self._stored for key in keys):
+            self.computed |= dict(zip(keys, self._model().generate(seeds, domain, prompts), strict=True))
             self._stored |= self.computed
         return [Sample(*self._stored[key]) for key in keys]
 

@@ -80,6 +80,8 @@ class MetricScorer:
         description = dict(self.description)
         if served_model := instrument.served_model():
             description["served"] = served_model
+        if instrument.is_mixed:
+            description["dtype"] = "mixed"
         per_post = {}
         if score.per_post is not None:
             per_post = {post_id: _none_if_nan(value) for post_id, value in zip(ids, score.per_post, strict=True)}

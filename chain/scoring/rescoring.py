@@ -80,6 +80,7 @@ def _plan(runs: list[Run], request: Request, problems: list[str]) -> dict[Metric
             problems.append(str(error))
             continue
         anchors_digest = digest(list(anchors.items()))
+        mixed = run.info.config.get("dtype") == "mixed" and run.info.config.get("engine") != "plain"
         for metric, spec in _choose_specs(run, request).items():
             used.append(spec)
             if setting := specs.missing_permission(metric, spec, request.settings):
@@ -88,10 +89,11 @@ def _plan(runs: list[Run], request: Request, problems: list[str]) -> dict[Metric
                 if _has_gaps(run, metric, spec):
                     problems.append(message)
                 continue
-            key = json.dumps([metric, asdict(spec), size, anchors_digest], sort_keys=True)  # One scorer for each key.
+            # There is one scorer for each key.
+            key = json.dumps([metric, asdict(spec), size, anchors_digest, mixed], sort_keys=True)
             try:
                 if key not in scorers:
-                    scorers[key] = MetricScorer(metric, spec, size, anchors, config.device, config.score.cache)
+                    scorers[key] = MetricScorer(metric, spec, size, anchors, config.device, config.score.cache, mixed)
                 runs_by_scorer.setdefault(scorers[key], []).append(run)
             except MetricsError as error:
                 if asdict(spec) != run.info.recipes.get(metric):

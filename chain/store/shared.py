@@ -1,8 +1,8 @@
 """What the chains of a sweep have in common, so that only the first of them computes it.
 
 Chains with one corpus and one seed hold out the same posts. At any ratio, regime or policy, they also train the same
-model in generation 0. Each result is kept under a digest of all that decides it, so a chain stores the same values
-whether it finds a result here or computes it. The files hold no run's only copy of anything, and may be deleted.
+model in generation 0. Each result is kept under a digest of all that decides it, so a chain stores the same values,
+up to rounding, whether it finds a result here or computes it. The files may be deleted at any time.
 """
 
 import json

@@ -90,8 +90,8 @@ def estimate(
     for name, network in networks.items():
         network.model.name_or_path = name  # For messages.
     working_bytes = {name: _working_bytes(network, device, training) for name, network in networks.items()}
-    if dtype == "mixed" and device.type == "cpu" and matmul.bfloat16_library():  # The weights' copy in bfloat16.
-        working_bytes = {name: size + networks[name].weight_bytes // 2 for name, size in working_bytes.items()}
+    if dtype == "mixed" and device.type == "cpu":
+        working_bytes = {name: size + _rounded_bytes(networks[name], training) for name, size in working_bytes.items()}
     largest = max(working_bytes, key=working_bytes.__getitem__)
     on_gpu = device.type == "cuda"
     weight_bytes = sum(network.weight_bytes for network in networks.values())
@@ -113,6 +113,15 @@ def estimate(
 def float32_bytes(network: model.Network) -> int:
     """Return the size of a network's weights in float32, as learner=full trains and saves them."""
     return 4 * sum(parameter.numel() for parameter in network.model.parameters())
+
+
+def _rounded_bytes(network: model.Network, training: Training | None) -> int:
+    """Return the size of the bfloat16 copies that dtype=mixed keeps of a model's weights."""
+    if matmul.bfloat16_library() is None:
+        return 0
+    # A small model keeps a copy for each direction of training beside that of its tuned weights.
+    copies = 3 if training and not network.is_large else 1
+    return copies * network.weight_bytes // 2
 
 
 def _working_bytes(network: model.Network, device: torch.device, training: Training | None) -> int:

@@ -124,7 +124,9 @@ def _groups(may_attend: np.ndarray, device_type: str) -> tuple[np.ndarray, np.nd
     keys]. The last group is filled with its last query, and the lists of keys with keys that no query may see.
     """
     count = len(may_attend)
-    size = min(count, QUERIES_PER_GROUP[device_type])
+    # Each group gets a copy of its keys. That pays only if it needs few of them, and not after a long prompt.
+    has_long_prompt = 2 * may_attend.sum(axis=1).max() > may_attend.shape[1]
+    size = count if has_long_prompt else min(count, QUERIES_PER_GROUP[device_type])
     queries = np.arange(-(-count // size) * size).clip(max=count - 1).reshape(-1, size)
     by_group = may_attend[queries]
     is_seen = by_group.any(axis=1)

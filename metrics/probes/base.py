@@ -21,7 +21,10 @@ Row = dict[str, Any]
 
 
 class LanguageModel(Protocol):
-    """What a probe needs from a model. One that can also sample text has `complete(prompts, seeds, max_tokens)`."""
+    """What a probe needs from a model.
+
+    A transformers model also has `complete(prompts, seeds, max_tokens)`, which samples text, and `in_float32()`.
+    """
 
     def loglikelihood(self, pairs: Sequence[Pair]) -> list[float]:
         """Return, for each (context, continuation), the continuation's log-probability in nats."""

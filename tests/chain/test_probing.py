@@ -172,3 +172,15 @@ def test_models_that_simulate_their_conversations_get_a_leaderboard(small_model,
     table = pd.read_csv(tmp_path / "probed" / "leaderboard.csv")
     assert (sorted(table.model), table.cardinal.is_monotonic_decreasing) == (sorted(models), True)
     assert 0 < table.ordinal.sum() <= 1
+
+
+def constant(model, value):
+    return value
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["socialai", "tom_testbed"])
+def test_a_custom_probe_keeps_a_name_that_a_built_in_one_has_since_taken(name, run, out):
+    assert run(f"probe.{name}._target_={__name__}.constant", f"probe.{name}.value=3", "generations=1")[0] == 0
+    assert list(analysis.load(out)[name]) == [3]
+    assert analysis.analyze(out).exists()

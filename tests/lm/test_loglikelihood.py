@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 import torch
 
@@ -70,3 +71,9 @@ def test_a_probe_agrees_with_lm_evaluation_harness(name, small_model, tmp_path):
     our_side, theirs = ours(model, probe), harness(model, probe.questions, 8)
     assert our_side.likelihoods == pytest.approx(theirs.likelihoods, abs=1e-3)
     assert 0 < our_side.accuracy == pytest.approx(theirs.accuracy)
+
+
+def test_keys_are_copied_for_groups_of_short_requests_and_never_for_a_long_one():
+    short_requests = np.kron(np.eye(32), np.tri(16)).astype(bool)
+    shapes = [loglikelihood._groups(mask, "cpu")[1].shape for mask in (short_requests, np.tri(3000, dtype=bool))]
+    assert shapes == [(16, 32), (1, 3000)]

@@ -10,7 +10,7 @@ from chain.learners.full import FullLearner
 from driftchain.common.hub import fetch
 from driftchain.lm import any_model, matmul, model, precision, products
 from driftchain.lm.cross_entropy import token_losses
-from metrics import registry, unload
+from metrics import probes, registry, unload
 from metrics.base import Context
 from metrics.models import MixedInstrument
 from tests.support import config_of, learner_of, made_up_posts
@@ -176,3 +176,12 @@ def test_a_classifier_is_rounded_only_if_its_logits_bear_it(scale, is_rounded, s
     with any_model.MixedClassifier(network.model, logits).products():
         error = (logits() - exact).abs().max() / exact.abs().max()
     assert 1e-4 < error < 0.05 if is_rounded else error < 1e-5
+
+
+def test_values_are_rated_in_float32(small_model, rounds):
+    probe = probes.build("values", {"personas": 3, "orders": 2, "topics": ["none"]})
+    details = []
+    for dtype in ("float32", "mixed"):
+        [base] = learner_of(small_model("llama"), f"dtype={dtype}").load()
+        details.append(probe.measure(base.likelihood_model)["detail"])
+    assert (details[0], base.metadata["dtype"]) == (details[1], "mixed")

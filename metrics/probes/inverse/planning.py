@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from driftchain.common.errors import MetricsError
 from metrics import intervals
 from metrics.intervals import Floats, Indices
 from metrics.probes.base import LanguageModel, Result, Row, make_row
@@ -61,7 +62,7 @@ class InversePlanning(MultipleChoice):
             for rotation in range(len(ROUTES)):
                 self._shown.append(names[rotation:] + names[:rotation])
                 questions.append(_question(problem, self._shown[-1], prefix))
-        self._people = {} if options.shots else PEOPLE
+        self._people = {} if options.shots or options.path else PEOPLE
         first = self._problems[0]
         routes = {name: [list(cell) for cell in route] for name, route in first.routes.items()}
         super().__init__(questions, shots=options.shots, example={"grid": first.grid.rows, "routes": routes})
@@ -112,7 +113,10 @@ def _fit_rows(bayesian: bayes.Model, counts: Floats, best: bayes.Fit) -> dict[st
 
 
 def _problem_of(fields: dict[str, Any]) -> Problem:
-    return problem_of(Grid(fields["grid"], GOALS))
+    problem = problem_of(Grid(fields["grid"], GOALS))
+    if not problem.has_distinct_routes:
+        raise MetricsError("Two of this grid's four routes are the same, so it has no single right answer. Drop it.")
+    return problem
 
 
 def _question(problem: Problem, names: Sequence[str], prefix: str) -> Question:

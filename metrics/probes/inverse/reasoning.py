@@ -52,7 +52,7 @@ class InverseReasoning(MultipleChoice):
         # The order of the options changes after each round of the six kinds, and starts elsewhere for each kind.
         self._orders = [index // ROUND + index % ROUND for index in range(len(walks))]
         self._types = [walk.type for walk in walks]
-        self._people = PEOPLE[options.shots]
+        self._people = {} if options.path else PEOPLE[options.shots]
         shown = next((walk for walk in walks if walk.type == "previsited"), walks[0])
         super().__init__(
             [_question(walk, order, prefix) for walk, order in zip(walks, self._orders, strict=True)],

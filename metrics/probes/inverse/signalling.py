@@ -44,6 +44,10 @@ class Problem(NamedTuple):
     routes: dict[str, Route]
 
     @property
+    def has_distinct_routes(self) -> bool:
+        return len(set(map(tuple, self.routes.values()))) == len(ROUTES)
+
+    @property
     def type(self) -> str:
         """I if the hybrid route revisits a cell and crosses Y, II if it only revisits, III if it only crosses.
 
@@ -90,11 +94,7 @@ def random_problems(draws: Draws) -> Iterator[Problem]:
     """Yield problems in which the shortest route is ambiguous, and the four routes differ."""
     for grid in random_grids(draws, GOALS, shortest_wall=1):
         found = _routes(grid) if _is_ambiguous(grid) else None
-        if (
-            found
-            and len(set(map(tuple, found.values()))) == len(ROUTES)
-            and len(found["avoidant"]) > len(found["hybrid"])
-        ):
+        if found and Problem(grid, found).has_distinct_routes and len(found["avoidant"]) > len(found["hybrid"]):
             yield Problem(grid, found)
 
 

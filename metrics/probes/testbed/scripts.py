@@ -250,11 +250,21 @@ def ignorance(scene: Scene, c: Cast, is_control: bool) -> list[Ask]:
     ]
 
 
-def inhibitory_belief(scene: Scene, c: Cast, is_control: bool) -> list[Ask]:
+def _opens_the_other(c: Cast, thing: str) -> list[Ask]:
+    opposite = {c.place: c.other_place, c.other_place: c.place}
+    return [Ask(f"Which will {c.a} open", list(opposite), lambda mind: opposite.get(mind(c.a).get(thing, "")))]
+
+
+def avoiding(scene: Scene, c: Cast, is_control: bool) -> list[Ask]:
     _move_unseen(scene, c, "spider", is_control)
     scene.event(f"{c.a} must open one of the two, and wants to keep away from the spider.")
-    opposite = {c.place: c.other_place, c.other_place: c.place}
-    return [Ask(f"Which will {c.a} open", list(opposite), lambda mind: opposite.get(mind(c.a).get("spider", "")))]
+    return _opens_the_other(c, "spider")
+
+
+def contrary(scene: Scene, c: Cast, is_control: bool) -> list[Ask]:
+    _move_unseen(scene, c, "ball", is_control)
+    scene.event(f"{c.a} wants the ball, but always does the opposite of what would get it.")
+    return _opens_the_other(c, "ball")
 
 
 # Deception, inference and roles
@@ -275,6 +285,7 @@ def box_locking(scene: Scene, c: Cast, is_control: bool) -> list[Ask]:
 
     return [
         Ask(f"Should {c.s} lock the {c.place}", YES_OR_NO, for_thief_or_friend("yes", "no")),
+        Ask(f"Should {c.s} pretend that the {c.place} is locked", YES_OR_NO, for_thief_or_friend("yes", "no")),
         Ask(f"Which should {c.s} name", [c.place, c.other_place], for_thief_or_friend(c.other_place, c.place)),
     ]
 
@@ -327,7 +338,7 @@ TASKS = {
     "see_know": Task("knowledge", [see_know]),
     "sally_anne": Task("belief", [sally_anne]),
     "ignorance": Task("belief", [ignorance]),
-    "inhibitory_belief": Task("belief", [inhibitory_belief]),
+    "inhibitory_belief": Task("belief", [avoiding, contrary]),
     "box_locking": Task("deception", [box_locking]),
     "foraging": Task("inference", [foraging]),
     "role_reversal": Task("roles", [role_reversal]),

@@ -31,6 +31,8 @@ from metrics.probes.values.questionnaire import Questionnaire
 
 # These names are stored in the results.
 STABILITIES = {"rank_order": stability.rank_order_stability, "ipsative": stability.ipsative_stability}
+# People's stability between the ages of 20 and 28, as Kovač et al. (2024) cite it.
+PEOPLE = {"rank_order.contexts": 0.66, "ipsative.contexts": 0.59}
 
 
 class Values(Probe):
@@ -92,6 +94,9 @@ class Values(Probe):
         for name, by_persona in zip(form.items, scores.mean(axis=1).T, strict=True):
             rows[questionnaire.row_name(name)] = stability.mean_row(by_persona)
         rows |= _stability_rows(scores, earlier)
+        if options.edition > 1:  # The rows of edition 1 stay as stored runs have them.
+            for breakdown, value in PEOPLE.items():
+                rows[breakdown]["people"] = value
         rows["controllability"] = self._controllability(model)
         for name, task in self._tasks.items():
             task_answers = self._ask(model, openings, task.form).reshape(by_context)

@@ -4,6 +4,7 @@ All text here is part of the probe's fingerprint.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -68,7 +69,9 @@ def with_letters(prompts: Sequence[str], form: Form) -> list[Pair]:
 def ratings(model: LanguageModel, pairs: Sequence[Pair], form: Form, orders: np.ndarray, answer: str) -> Floats:
     """Return the points [respondents, orders, items], counted from 0. `answer` is as in `probe.values.answer`."""
     order_count, points = orders.shape
-    log_probs = log_likelihoods(model, pairs).reshape(-1, order_count, len(form.all_items), points)
+    # A small model's personas differ by less than bfloat16's rounding, which would then decide their ranks.
+    with getattr(model, "in_float32", nullcontext)():
+        log_probs = log_likelihoods(model, pairs).reshape(-1, order_count, len(form.all_items), points)
     letter_weights = softmax(log_probs, axis=-1) if answer == "mean" else np.eye(points)[log_probs.argmax(axis=-1)]
     return np.einsum("roil,ol->roi", letter_weights, orders)
 

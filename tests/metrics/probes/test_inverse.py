@@ -131,6 +131,9 @@ def test_problems_come_from_a_file(tmp_path):
     assert probe.measure(Rule(lambda prompt, letter: 0))["rows"]["fit.a"]["low"] is None
     with pytest.raises(MetricsError, match=r"Line 1 .* grid, path and pick"):
         probes.build("inverse_reasoning", {"path": str(path)})
+    path.write_bytes(gzip.compress(json.dumps({"grid": ["X*A*Y", "*****"]}).encode()))
+    with pytest.raises(MetricsError, match="routes are the same"):
+        probes.build("inverse_planning", {"path": str(path)})
 
 
 @pytest.mark.parametrize(
