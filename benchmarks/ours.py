@@ -51,7 +51,7 @@ def decode(case: Case, repeat: int) -> Result:
     config = case.config
     [base] = _learner(case, str(case.fine_tuned_folder)).load()
     post_seeds = [seeds.derive(repeat, "benchmark", index) for index in range(config.train_size)]
-    base.network.rounding.forget(pretrained_too=True)  # A chain converts each generation's weights anew.
+    base.network.rounding.forget(is_tuned=False)  # A chain converts each generation's weights anew, so that is timed.
     with limit.flop_rate_around(base.network) as rate:
         started = time.perf_counter()
         lengths = [sample.tokens for _, sample in base.generate(post_seeds, config.sampling)]

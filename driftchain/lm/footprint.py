@@ -117,10 +117,9 @@ def float32_bytes(network: model.Network) -> int:
 
 def _rounded_bytes(network: model.Network, training: Training | None) -> int:
     """Return the size of the bfloat16 copies that dtype=mixed keeps of a model's weights."""
-    if matmul.bfloat16_library() is None:
+    if matmul.bfloat16_library() is None or network.is_large:
         return 0
-    # A small model keeps a copy for each direction of training beside that of its tuned weights.
-    copies = 3 if training and not network.is_large else 1
+    copies = 3 if training else 1  # One for each direction of training, and one of the tuned weights.
     return copies * network.weight_bytes // 2
 
 

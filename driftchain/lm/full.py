@@ -78,7 +78,7 @@ class FullWeights:
     def merge(self, seed: int = 0) -> None:
         """End the training, and freeze the model at its trained weights. `seed` is for stochastic rounding."""
         self._training.close()
-        self._network.rounding.forget(pretrained_too=self._network.is_large)
+        self._network.rounding.forget()
         if self._keeps:
             self._saved_state = {name: master.data.cpu().contiguous() for name, master in self._masters.items()}
         generator = torch.Generator(self._network.device).manual_seed(seed)

@@ -79,7 +79,7 @@ class Adapter:
         network = self._network
         generator = torch.Generator(network.device).manual_seed(seed)
         is_large = network.is_large
-        network.rounding.forget(pretrained_too=is_large)
+        network.rounding.forget()
         for layer in self._layers:
             # In a mixture of experts, an adapter wraps one parameter that holds a projection of all the experts.
             weight = layer.get_param() if isinstance(layer, ParamWrapper) else layer.get_base_layer().weight

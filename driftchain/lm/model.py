@@ -195,7 +195,7 @@ class Network:
 
     @property
     def is_large(self) -> bool:
-        """Whether further copies of the weights would take too much memory to be kept longer than needed."""
+        """Whether further copies of the weights would take too much memory."""
         return self.weight_bytes > matmul.LARGE_MODEL_BYTES
 
     @cached_property

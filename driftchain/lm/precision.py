@@ -45,7 +45,8 @@ def may_round(weight: Tensor) -> bool:
 
 def safe_parts(network: Network, tokenizer: Any, checks_gradient: bool = True) -> tuple[Part, ...]:
     """Return the parts of a model on the CPU that are worth rounding, and bear it. A loaded model is checked once."""
-    if not (network.has_fast_path and may_round(network.head)):
+    # A large model's copies would take as much memory again as the model. dtype=bfloat16 suits it better.
+    if network.is_large or not (network.has_fast_path and may_round(network.head)):
         return ()
     if "rounding" not in network.self_checks:
         try:
@@ -70,7 +71,6 @@ def rounding_errors(network: Network, tokens: Sequence[int], checks_gradient: bo
             continue
         with network.rounding.only((part,)):
             losses, gradient = _losses_and_gradient(network, tokens, checks_gradient)
-        network.rounding.forget(pretrained_too=network.is_large)
         gradient_error = (gradient - expected_gradient).norm() / expected_gradient.norm().clamp(min=1e-12)
         errors[part] = Errors((losses - expected_losses).square().mean().sqrt().item(), gradient_error.item())
     return errors

@@ -139,11 +139,9 @@ class Rounding:
             kept[key] = make()
         return kept[key]  # type: ignore[return-value]
 
-    def forget(self, pretrained_too: bool = False) -> None:
-        """Free the copies of tuned weights. Call this whenever they change."""
-        self._kept[True].clear()
-        if pretrained_too:
-            self._kept[False].clear()
+    def forget(self, is_tuned: bool = True) -> None:
+        """Free the copies of the tuned weights, or of the pretrained ones. Call this whenever weights change."""
+        self._kept[is_tuned].clear()
 
 
 def _stack(weights: Sequence[Tensor], is_tuned: bool) -> Tensor:

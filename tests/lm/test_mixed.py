@@ -143,6 +143,11 @@ def test_a_resumed_chain_keeps_its_precision_on_another_cpu(begins_mixed, run, o
     assert [meta["posts_digest"] for meta in metas(out)] == [meta["posts_digest"] for meta in metas(tmp_path / "whole")]
 
 
+def test_a_large_model_gets_no_copies(small_model, rounds, monkeypatch):
+    monkeypatch.setattr(matmul, "LARGE_MODEL_BYTES", 0)
+    assert learner_of(small_model("llama"), "dtype=mixed").load()[0].metadata["dtype"] == "float32"
+
+
 def test_the_reference_path_is_never_mixed(small_model, rounds):
     [base] = learner_of(small_model("llama"), "dtype=mixed", "engine=plain").load()
     assert (base.metadata["dtype"], base.network.self_checks) == ("float32", {})
