@@ -1,7 +1,7 @@
 """Pins the descriptions and cache keys of the instruments, and the fingerprints of the probes.
 
 Stored scores are found by these values, and the cache holds judge answers that someone paid for. The values in
-fingerprints.json come from release 0.1.0, except those of the instruments and prompts that it did not have.
+fingerprints.json come from release 0.1.0, except those of the instruments, prompts and probes that it did not have.
 Change a value only together with the instrument's `version`.
 """
 
@@ -37,6 +37,11 @@ PROBES = {
     "competitive_feeding sample": ("competitive_feeding", {}, 288),
     "values": ("values", {}, None),
     "values on a laptop": ("values", {"personas": 8, "orders": 2, "answer": "likeliest"}, 288),
+    "values, edition 2": ("values", {"edition": 2, "personas": 3, "orders": 2}, 288),
+    "tom_testbed": ("tom_testbed", {}, None),
+    "inverse_reasoning": ("inverse_reasoning", {"shots": 1}, None),
+    "inverse_planning": ("inverse_planning", {"shots": 1}, 32),
+    "socialai": ("socialai", {}, 96),
 }
 
 

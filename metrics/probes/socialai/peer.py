@@ -90,6 +90,7 @@ class Peer:
     def _solve(self, eats: bool) -> Iterator[Action]:
         """Get the apple and perhaps eat it, unless the agent chooses an object first. Then step aside."""
         world, room = self._world, self._world.room
+        resting_cells = [cell for cell in room.floor() if room.is_out_of_the_way(cell)]  # Before a marble has moved.
         while world.choice is None:
             target = world.next_thing_to_use(world.right_object)
             if world.rolling:
@@ -102,7 +103,7 @@ class Peer:
                 yield self._step_towards(poses)
         if world.choice is not None:
             self.is_demonstrating = False
-        yield from self._walk_to_any([cell for cell in room.floor() if room.is_out_of_the_way(cell)])
+        yield from self._walk_to_any(resting_cells)
 
     def _walk_to_any(self, cells: Collection[Cell]) -> Iterator[Action]:
         while self.pose.cell not in cells:

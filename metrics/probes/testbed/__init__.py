@@ -98,7 +98,7 @@ def _questions(name: str, task_index: int, variant: int, is_control: bool) -> It
     names = [NAMES[(turn + turn // len(NAMES) + role) % len(NAMES)] for role in range(3)]
     stride = 1 + turn // len(PLACES) % (len(PLACES) - 1)
     foods, places = ([pool[(turn + stride * i) % len(pool)] for i in range(2)] for pool in (FOODS, PLACES))
-    cast = Cast(*names, *foods, *places, flip=bool(variant % 2))  # type: ignore[call-arg, misc]
+    cast = Cast._make([*names, *foods, *places, bool(variant % 2)])
     for script in TASKS[name].scripts:
         scene = Scene(names)
         asks = script(scene, cast, is_control)

@@ -63,6 +63,12 @@ def test_a_player_that_heeds_the_cue_always_wins_and_one_that_ignores_it_wins_ha
     assert np.mean(blind_wins) == 0.5
 
 
+@pytest.mark.parametrize("seed", [229, 646])
+def test_after_its_demonstration_the_peer_leaves_the_way_to_the_marble_free(seed):
+    world = World(Settings("marbles", introduction="eye_contact", cue="imitation", joint_attention=True, size=10), seed)
+    assert players.play(world, players.heeding(world))
+
+
 def test_eating_pays_by_the_step_and_quitting_pays_nothing():
     world = World(ASOCIAL_BOX, 0)
     before(world, world.right_object)
