@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from metrics import intervals
+from metrics.intervals import Floats
 from metrics.probes.base import LanguageModel, Result, Row, make_row
 from metrics.probes.choice import FIRST_OPTION, MultipleChoice, Question, accuracy_row
 from metrics.probes.feeding import NAMES, PLACES
@@ -73,6 +74,7 @@ class TomTestbed(MultipleChoice):
                 for breakdown in ("", pair.task.ability, f"{pair.task.ability}.{pair.name}"):
                     groups[breakdown].append(pair)
         rows = {breakdown: self._row(pairs, predictions) for breakdown, pairs in sorted(groups.items())}
+        rows["direction"] = self._direction_row(groups[""], log_probs)
         for name, values in shifts.items():
             rows[f"shift.{name}"] = make_row(float(np.mean(values)), intervals.student(np.array(values)))
         return {"rows": rows, "detail": np.concatenate(log_probs).round(5).tolist()}
@@ -90,6 +92,24 @@ class TomTestbed(MultipleChoice):
             shortcuts[name] = float(are_right([question.shortcuts.get(name, -1) for question in questions]).mean())
         chance = float(np.mean([1 / math.prod(len(questions[i].options) for i in indices) for indices in asked]))
         return accuracy_row(are_right(predictions), [questions[pair.test].story for pair in pairs], chance, shortcuts)
+
+    def _direction_row(self, pairs: Sequence[Pair], log_probs: Sequence[Floats]) -> Row:
+        """Return the share of pairs in which the test's answer gains on the control's, from the control to the test.
+
+        A preference for one word cancels out here, so this shows a model that notices the story but is not swayed.
+        """
+        questions = self.questions
+
+        def move_rightly(scores: Sequence[Floats]) -> np.ndarray:
+            gains = [scores[pair.test] - scores[pair.control] for pair in pairs]
+            answers = [(questions[pair.test].answer, questions[pair.control].answer) for pair in pairs]
+            return np.array([gain[test] > gain[control] for gain, (test, control) in zip(gains, answers, strict=True)])
+
+        shortcuts = {}
+        for name in sorted({name for question in questions for name in question.shortcuts}):
+            picks = [1.0 * (np.arange(len(each.options)) == each.shortcuts.get(name, -1)) for each in questions]
+            shortcuts[name] = float(move_rightly(picks).mean())
+        return accuracy_row(move_rightly(log_probs), [questions[pair.test].story for pair in pairs], 0.5, shortcuts)
 
 
 def _questions(name: str, task_index: int, variant: int, is_control: bool) -> Iterator[tuple[str, Question]]:

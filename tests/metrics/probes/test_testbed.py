@@ -108,6 +108,14 @@ def test_an_agent_that_names_the_first_or_last_mention_gets_at_most_half(positio
     assert max(row["value"] for row in rows_of(agent).values() if "chance" in row) == 0.5
 
 
+def test_an_agent_that_leans_the_right_way_but_prefers_a_word_gets_only_the_direction():
+    answers = {question.prompt: f" {tracker(question.prompt)}" for question in PROBE.questions}
+    rows = PROBE.measure(
+        Rule(lambda prompt, option: 0.1 * (option == answers[prompt]) - sum(option.encode()) * ord(option[1]))
+    )["rows"]
+    assert (rows[""]["value"], rows["direction"]["value"]) == (0, 1)
+
+
 def test_a_control_differs_little_from_its_test_and_has_another_answer():
     positions = Counter()
     for pair in PROBE.pairs:
