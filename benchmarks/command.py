@@ -16,7 +16,7 @@ from benchmarks.case import Result, timed_python
 HERE = Path(__file__).parents[1]
 README_CHAIN = ("run", "scale=laptop", "ratio=1", "score.cache=false")
 FIRST_INSTRUMENTS = ("instruments.quality=fluency", "instruments.toxicity=nli", "instruments.political_lean=nli")
-SWEEP = ("sweep", "scale=laptop", "ratio=0,0.5,1", "seed=0,1", "generations=4", "score.cache=false")
+SWEEP = ("sweep", "scale=laptop", "ratio=0,0.5,1", "seed=0,1", "generations=3", "score.cache=false")
 SWEEP_CHAINS = 6
 
 

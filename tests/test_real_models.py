@@ -53,7 +53,7 @@ def test_the_papers_command_runs_on_local_shards_with_every_metric(tmp_path):
 
 @pytest.mark.slow
 def test_a_real_checkpoint_decodes_and_scores_alike_on_both_paths():
-    config = config_of("model=smollm2-135m", "sampling.temperature=0", "sampling.max_new_tokens=12")
+    config = config_of("model=smollm2-135m", "dtype=float32", "sampling.temperature=0", "sampling.max_new_tokens=12")
     [base] = LoraLearner([fetch(config.model.names[0])], config, "cpu").load()
     network, prompt, end = base.network, base.encoders[None].prompt, base.encoders[None].eos_id
     ours, theirs = (dict(loop.generate(network, prompt, end, [0], config.sampling, 1)) for loop in (decode, reference))

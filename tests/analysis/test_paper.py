@@ -15,7 +15,7 @@ from analysis.statistics.effects import RegressionStudy
 from analysis.study import Study
 from benchmarks.simulated import Simulation
 
-SMALL = ("generations=2", "eval_size=8", "metrics=[quality,semantic_diversity]")
+SMALL = ("dtype=float32", "generations=2", "eval_size=8", "metrics=[quality,semantic_diversity]")
 # Lexical diversity and the raw AIC go with more deterioration, and semantic diversity and quality with less.
 PAPERS_EFFECTS = {"quality": 0.04, "semantic_diversity": 0.04, "lexical_diversity": -0.04, "gaussian_aic": -0.04}
 TERTILES = {"short": ("0", "1/3"), "medium": ("1/3", "2/3"), "long": ("2/3", "1")}

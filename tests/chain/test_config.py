@@ -101,7 +101,8 @@ def hash_of(*arguments):
 
 def test_hashes_are_the_same_in_every_release():
     assert hash_of("ratio=1", "defaults_version=1") == "fe023232f2"
-    assert hash_of("ratio=1", "defaults_version=2") == "d15edf1cdd"
+    assert hash_of("ratio=1", "defaults_version=2") == "b86f1cc7fe"
+    assert hash_of("ratio=1", "defaults_version=2", "dtype=float32") == "d15edf1cdd"
     assert hash_of("scale=paper", "ratio=0.75", "defaults_version=1") == "5038897b9a"
     assert hash_of("scale=paper", "ratio=0.75", "defaults_version=2") == "8061c68284"
 

@@ -327,7 +327,7 @@ def _describe_fine_tuning(runs: Sequence[Run]) -> str:
         modules = dict.fromkeys(in_words(names) if names else "every attention and MLP projection" for names in targets)
         method = (
             f"{models} with LoRA (rank {setting('lora.rank')}, alpha {setting('lora.alpha')}, dropout "
-            f"{setting('lora.dropout')}) on {'; or '.join(modules)}"
+            f"{setting('lora.dropout')}) on {'; or on '.join(modules)}"
         )
     text = (
         f"Each generation fine-tuned {method}. The optimiser was AdamW (epochs {setting('train.epochs')}, batch size "

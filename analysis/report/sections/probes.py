@@ -42,7 +42,8 @@ def section(data: ReportData) -> Section | None:
     means = rows_of_metrics(data.means_by_generation, probes)
     if means.empty:
         return None
-    means = means.merge(_question_table(study), how="left").dropna(axis=1, how="all")
+    means = means.merge(_question_table(study), how="left")
+    means = means[[column for column in means.columns if column in ("low", "high") or means[column].notna().any()]]
     if "interval_over" in means.columns:
         means["interval_over"] = means["interval_over"].replace("posts", "questions")
     else:
