@@ -14,7 +14,7 @@
     plotting/       colours, labels and panels, and the quick plot that ends a run
     report/         the HTML report
 
-docs/analysis.md and docs/collapse.md describe the functions that are exported here.
+docs/analysis.md, docs/collapse.md and docs/values.md describe the functions that are exported here.
 """
 
 from analysis.collapse import phrases, topics, trace, vocabulary

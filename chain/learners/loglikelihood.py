@@ -20,9 +20,8 @@ from metrics.probes.base import Pair
 log = logging.getLogger(__name__)
 
 TOKENIZER_BATCH = 512  # Pairs that are tokenized in one call.
-KEPT_TOKENS = (
-    1 << 24
-)  # Beyond this many, the kept tokens are dropped. Some probes' pairs depend on the model's answers.
+# Beyond this many, the kept tokens are dropped. Some probes' pairs depend on the model's answers, and so never recur.
+KEPT_TOKENS = 1 << 25
 
 
 class LikelihoodModel:
