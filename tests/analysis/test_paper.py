@@ -15,7 +15,8 @@ from analysis.statistics.effects import RegressionStudy
 from analysis.study import Study
 from benchmarks.simulated import Simulation
 
-SMALL = ("dtype=float32", "generations=2", "eval_size=8", "metrics=[quality,semantic_diversity]")
+METRICS = "metrics=[quality,semantic_diversity]"
+SMALL = ("dtype=float32", "generations=2", "eval_size=8", METRICS)
 # Lexical diversity and the raw AIC go with more deterioration, and semantic diversity and quality with less.
 PAPERS_EFFECTS = {"quality": 0.04, "semantic_diversity": 0.04, "lexical_diversity": -0.04, "gaussian_aic": -0.04}
 TERTILES = {"short": ("0", "1/3"), "medium": ("1/3", "2/3"), "long": ("2/3", "1")}
@@ -156,7 +157,7 @@ def test_whole_corpora_get_the_authors_curves_and_human_values(out):
 
 
 def test_the_papers_own_chain_and_instruments_have_no_departures(out):
-    run = Simulation(out).add("scale=paper", "dataset=webis_reddit", "instruments.quality=judge", SMALL[2], stored=1)
+    run = Simulation(out).add("scale=paper", "dataset=webis_reddit", "instruments.quality=judge", METRICS, stored=1)
     instruments = run.info.instruments
     instruments["quality"]["model"] = "meta-llama/Llama-3.3-70B-Instruct"
     instruments["semantic_diversity"]["model"] = "NovaSearch/stella_en_1.5B_v5"
