@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from driftchain.lm import matmul
-from driftchain.lm.layers import Forward, replace_forwards
+from driftchain.lm.layers import Forward, replace_forwards, single_output
 from driftchain.lm.model import PROJECTIONS, weight_and_bias
 from driftchain.lm.precision import MAX_LOSS_ERROR, may_round
 from driftchain.lm.products import Rounded
@@ -40,7 +40,7 @@ class MixedClassifier:
         with self.products():
             expected = example()
         for module in _linear_layers(model.base_model):
-            self._forwards[module] = partial(_only_output, Rounded.of([weight_and_bias(module)]))
+            self._forwards[module] = single_output(Rounded.of([weight_and_bias(module)]))
         with self.products():
             errors = example() - expected
         if not errors.square().mean().sqrt() <= MAX_LOSS_ERROR:  # This holds for NaN too.
@@ -60,7 +60,3 @@ class MixedClassifier:
 def _linear_layers(model: Any) -> list[Any]:
     """Return the plain linear layers. A subclass may compute something else, so it is left alone."""
     return [module for module in model.modules() if type(module) in PROJECTIONS and "forward" not in vars(module)]
-
-
-def _only_output(product: Rounded, inputs: Tensor) -> Tensor:
-    return product(inputs)[0]

@@ -41,7 +41,7 @@ def for_training(network: Network) -> Iterator[None]:
             return _with_adapters(_product(network, part, list(map(_base_layer, modules))), modules)
         # With dropout, the adapter and the base weight get different inputs, so PEFT's own layer stays in use.
         for base in map(_base_layer, modules):
-            forwards[base] = _single(_with_adapters(_product(network, part, [base]), [base]))
+            forwards[base] = single_output(_with_adapters(_product(network, part, [base]), [base]))
         return lambda x: [type(module).forward(module, x) for module in modules]
 
     fast_forwards = _fast_forwards(network, project)
@@ -116,7 +116,7 @@ def _fast_forwards(network: Network, project: Callable[[Part, Sequence[Any]], Pr
         else:  # GPT-2 and GPT-NeoX have no two projections with the same input.
             for name in block.projection_names:
                 module = getattr(block.module, name)
-                forwards[module] = _single(project(block.part, [module]))
+                forwards[module] = single_output(project(block.part, [module]))
     return forwards
 
 
@@ -158,7 +158,8 @@ def _rms_norm(gain: Tensor, epsilon: float) -> Forward:
     return lambda x: fused.RmsNorm.apply(x, gain, epsilon)
 
 
-def _single(project: Project) -> Forward:
+def single_output(project: Project) -> Forward:
+    """Return the forward pass of one linear layer, given a projection by its weight alone."""
     return lambda x: project(x)[0]
 
 
