@@ -1,6 +1,8 @@
-"""Turns the laptop studies into the tables of docs/findings.md, and into the README's figure.
+"""The steps around the studies of docs/findings.md. The studies themselves are sweeps, and their reports test them.
 
-score_files.py   keeps a study's scores as CSV files in docs/findings/, and prepares the study of lean
-tables.py        makes the page's tables from those files
-figure.py        draws the README's figure from those files
+corpora.py         prepares the files of posts
+kept.py            keeps a report's tables in docs/findings/
+cells.py           writes numbers and intervals as the page shows them
+tables.py          lays out the kept tables for the page
+without_report.py  makes the tables of the studies of which only the scores are kept
 """

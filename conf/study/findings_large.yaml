@@ -1,4 +1,4 @@
-# One short chain with a model of the paper's size. It needs about 11 GB. Add dataset.path=reddit.jsonl.
+# One short chain with a model of the paper's size. It needs about 9 GB. Add dataset.path=reddit.jsonl.
 #
 # Question: do quality and diversity also fall at 1.7B parameters, when all new posts are synthetic?
 # Size: one chain is what two cores can afford. It has no control, since at ratio 0 every generation repeats the

@@ -1,33 +1,64 @@
-"""The score files and tables behind docs/findings.md."""
+"""The kept tables behind docs/findings.md, and the steps that make them."""
 
 import json
+import re
 from itertools import product
 
 import pandas as pd
 import pytest
 
+import analysis
 from benchmarks.findings.__main__ import FOLDER, main
 from benchmarks.findings.tables import markdown_tables
 from benchmarks.simulated import Simulation
+from chain.config import grid
+
+INTERVAL = re.compile(r"[+−]?[\d./]*\d \([+−]?[\d./]+ to [+−]?[\d./]+\)")
 
 
 @pytest.mark.slow
-def test_the_findings_page_matches_its_score_files():
+def test_the_findings_page_matches_its_kept_tables():
     page = FOLDER.with_suffix(".md").read_text(encoding="utf-8")
     tables = list(markdown_tables(FOLDER))
-    assert len(tables) == 12
+    assert len(tables) == 8
     assert [table for table in tables if table not in page] == []
+    # The page's first table and its sentences quote these tables.
+    assert set(INTERVAL.findall(page)) == set(INTERVAL.findall("\n".join(tables)))
 
 
-def test_keep_adds_each_finished_chain_once_and_skips_unfinished_ones(tmp_path):
-    for seed, stored in product(range(2), (2, 1)):
-        Simulation(tmp_path / str(seed)).add(
-            "metrics=[length]", "generations=2", f"seed={seed}", f"ratio=1/{stored}", stored=stored
-        )
-    for seed in (0, 1, 1):
-        main(["--folder", str(tmp_path), "keep", str(tmp_path / str(seed)), "study"])
-    assert pd.read_csv(tmp_path / "study.csv")[["ratio", "seed"]].to_numpy().tolist() == [[0.5, 0], [0.5, 1]]
-    assert list(pd.read_csv(tmp_path / "study-generations.csv").generation) == [-1, 0, 1] * 2
+def test_every_chain_of_the_study_of_ratios_is_kept():
+    chains = pd.read_csv(FOLDER / "ratios/chains.csv")
+    planned = len(grid.expand([], "findings_ratios"))
+    assert chains.groupby("dataset").size().to_dict() == {"congress": planned, "reddit": planned}
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_keep_takes_the_numbers_of_a_finished_studys_report(tmp_path):
+    out, kept = tmp_path / "runs", tmp_path / "study"
+    simulation = Simulation(out)
+    for seed, ratio in product(range(3), (0, 1)):
+        simulation.add("metrics=[length]", "generations=2", f"seed={seed}", f"ratio={ratio}")
+    command = ["--folder", str(tmp_path), "keep", str(analysis.analyze(out).parent), "study"]
+    main(command)
+    columns = ["difference", "low", "high", "p_adjusted"]
+    effects = pd.read_csv(kept / "ratio_effects.csv")[columns]
+    assert effects.to_numpy() == pytest.approx(analysis.ratio_effects(out)[columns].to_numpy(), rel=1e-4)
+    assert not any(str(tmp_path) in path.read_text() for path in kept.iterdir())
+
+    simulation.add("metrics=[length]", "generations=2", "seed=3", "ratio=1", stored=1)
+    analysis.analyze(out)
+    with pytest.raises(SystemExit, match="unfinished"):
+        main(command)
+    assert len(pd.read_csv(kept / "chains.csv")) == 6
+
+
+def test_posts_with_a_stand_in_for_a_name_are_dropped(tmp_path):
+    texts = ["Thanks, @user!", ".@user is right", "Ask /u/user.", "Any user may ask", "See the menu/user guide"]
+    (tmp_path / "all.jsonl").write_text("\n".join(json.dumps({"text": text, "party": "D"}) for text in texts))
+    main(["posts", str(tmp_path / "all.jsonl"), str(tmp_path / "kept.jsonl")])
+    kept = pd.read_json(tmp_path / "kept.jsonl", lines=True)
+    assert kept.to_dict("list") == {"text": texts[3:], "party": ["D", "D"]}
 
 
 def test_no_member_is_in_both_halves(tmp_path):

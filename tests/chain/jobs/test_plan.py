@@ -74,7 +74,7 @@ def test_hydras_multirun_flag_is_a_sweep(verb, small_chain, out):
 def test_every_named_study_is_valid(name):
     domains = ["dataset.domains.a=sotu", "dataset.domains.b=wikipedia"] if name == "ngram_domains" else []
     chains = grid.expand(domains, name)
-    assert len(resolve(chains, lambda: True)) == len(chains) > 1
+    assert len(resolve(chains, lambda: True)) == len(chains) > (0 if name == "findings_large" else 1)
 
 
 def test_a_users_study_has_arms_and_yields_to_the_command(tmp_path):
