@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
 from analysis import paper
 from analysis.plotting.style import metric_name
 from analysis.statistics.paired import DEFAULT_TOLERANCE
@@ -34,17 +36,15 @@ def ratio_table(study: Path, from_half: Path, corpus: str) -> Rows:
     """
     means = read(study, "final").query("condition == @corpus and ratio == 0").set_index(["value", "metric"])
     effects = read(study, "ratio_effects").query("condition == @corpus")
-    further = read(from_half, "ratio_effects").query("condition == @corpus and ratio == 1").set_index("metric")
+    further = read(from_half, "ratio_effects").query("condition == @corpus and ratio == 1")
     tolerated = read(study, "tolerated_ratios").query("condition == @corpus").set_index("metric")
     tolerated = tolerated[tolerated["tolerance"] == DEFAULT_TOLERANCE]
 
     yield CORPORA[corpus], *map(metric_name, FORMATS)
     yield "Ratio 0", *(cells.number(means["mean"]["final", metric], spec) for metric, spec in FORMATS.items())
-    for ratio, rows in effects.groupby("ratio"):
-        by_metric = rows.set_index("metric")
-        differences = [cells.difference(by_metric.loc[metric], spec) for metric, spec in FORMATS.items()]
-        yield f"{cells.fraction(ratio)} − 0", *differences
-    yield "1 − 1/2", *(cells.difference(further.loc[metric], spec) for metric, spec in FORMATS.items())
+    for ratio in sorted(set(effects["ratio"])):
+        yield f"{cells.fraction(ratio)} − 0", *_differences(effects[effects["ratio"] == ratio])
+    yield "1 − 1/2", *_differences(further)
     highest = tolerated.loc[list(FORMATS), ["ratio", "low", "high"]].map(cells.fraction)
     yield "Highest tolerated", *(f"{ratio} ({low} to {high})" for ratio, low, high in highest.to_numpy())
 
@@ -54,8 +54,9 @@ def shape_table(study: Path) -> Rows:
     shifts = read(study, "final").query("value == 'shift' and metric == 'quality'")
     authors = paper.relative_quality()
     yield "Ratio", *CORPORA.values(), "The paper, general tweets", "The paper, senators"
-    for ratio, rows in shifts.groupby("ratio"):
-        ours = [cells.mean(rows.set_index("condition").loc[corpus], ".2f") for corpus in CORPORA]
+    for ratio in sorted(set(shifts["ratio"])):
+        rows = shifts[shifts["ratio"] == ratio]
+        ours = [cells.mean(rows[rows["condition"] == corpus].iloc[0], ".2f") for corpus in CORPORA]
         theirs = []
         for corpus in ("100M_tweets", "senator_tweets"):
             values = authors["relative_quality"][(authors["dataset"] == corpus) & (authors["ratio"] == ratio)]
@@ -65,7 +66,13 @@ def shape_table(study: Path) -> Rows:
 
 def single_chain_table(study: Path) -> Rows:
     """One chain's values in generation 0, and how far they have moved at its end."""
-    changes = read(study, "findings").set_index("metric")
+    changes = read(study, "findings")
+    first = changes.set_index("metric")["before"]
     yield "", *map(metric_name, FORMATS)
-    yield "Generation 0", *(cells.number(changes["before"][metric], spec) for metric, spec in FORMATS.items())
-    yield "Final − generation 0", *(cells.difference(changes.loc[metric], spec) for metric, spec in FORMATS.items())
+    yield "Generation 0", *(cells.number(first[metric], spec) for metric, spec in FORMATS.items())
+    yield "Final − generation 0", *_differences(changes)
+
+
+def _differences(rows: pd.DataFrame) -> list[str]:
+    """Return a cell for each metric, from a report's rows for one comparison."""
+    return [cells.difference(rows[rows["metric"] == metric].iloc[0], spec) for metric, spec in FORMATS.items()]
