@@ -139,9 +139,9 @@ class Rounding:
             kept[key] = make()
         return kept[key]  # type: ignore[return-value]
 
-    def forget(self, is_tuned: bool = True) -> None:
-        """Free the copies of the tuned weights, or of the pretrained ones. Call this whenever weights change."""
-        self._kept[is_tuned].clear()
+    def forget(self) -> None:
+        """Free the copies of the tuned weights. Call this whenever weights change."""
+        self._kept[True].clear()
 
 
 def _stack(weights: Sequence[Tensor], is_tuned: bool) -> Tensor:
