@@ -3,8 +3,8 @@
 # Question: which cures undo the losses of a chain at ratio 1/2?
 # Size: findings_ratios is the pilot, so this study has other seeds. Its paired differences were far steadier at ratio 1/2
 #   than at 3/4. On Congress's tweets, the losses at 1/2 were 2.8 (quality), 3.8 (semantic diversity) and 5.0 (lexical
-#   diversity) times their standard deviation. After Holm's correction over 11 arms, 8 seeds find a gain of 1.7
-#   standard deviations four times in five: three fifths of the loss in quality, and a third of that in lexical diversity.
+#   diversity) times their standard deviation. After Holm's correction over 11 arms, 8 seeds find a gain of 1.8
+#   standard deviations four times in five: two thirds of the loss in quality, and a third of that in lexical diversity.
 # Analysis: the report's arms, on the final values of quality, the two diversities and bits per byte. A cure helps or
 #   harms a metric if its corrected p-value is under 0.05. The arm at ratio 0 shows what a full cure would gain. A
 #   filter or a detector gets the credit only if it also beats its random control, in a report on those two arms alone.
