@@ -4,6 +4,7 @@ A `Fit` regresses one metric's shift in one *scope*: a corpus, all corpora poole
 holds the fits that share their predictors and a figure. `RegressionStudy` makes every set that a study allows.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +16,7 @@ import pandas as pd
 from analysis import paper
 from analysis.settings import clusters_of
 from analysis.statistics.regression import Regression, fit_ols, is_constant
-from analysis.statistics.significance import SIGNIFICANCE_LEVEL, holm
+from analysis.statistics.significance import SIGNIFICANCE_LEVEL, holm, size_needed, t_test_power
 from analysis.study import Outcomes, Study, domain_column, shifts_table
 from driftchain.common.errors import ChainError
 from driftchain.common.wording import counted
@@ -26,6 +27,7 @@ GAUSSIANITY = "gaussianity"  # Our measure, for which the paper has no sign.
 AIC = "gaussian_aic"  # The paper's measure.
 POOLED = "pooled"
 MIN_CLUSTERS = 4
+MAX_CLUSTERS_NEEDED = 10_000  # An effect that needs more clusters than this is said to need infinitely many.
 UNSHARED_UMAP_NOTE = (
     f"{AIC} is not compared with the paper, whose sign is for one UMAP that all clusters share. The instrument "
     "`embedding` fits a new UMAP to each set of posts, which hides how widely the posts spread. To measure it as the "
@@ -66,11 +68,16 @@ class FitSet:
         """A row for every term of every fit, except the intercepts.
 
         `predictor` is missing for the terms of corpus and ratio. `verdict` is missing wherever the paper has no sign.
+        Only the properties whose effects are not significant have `clusters_needed`.
         """
         table = pd.DataFrame([row for fit in self.fits for row in self._coefficient_rows(fit)])
         is_tested = table["predictor"].notna()
         table["p_adjusted"] = pd.Series(holm(table["p_value"][is_tested]), table.index[is_tested])
         table["significant"] = table["p_adjusted"] < SIGNIFICANCE_LEVEL
+        level = SIGNIFICANCE_LEVEL / is_tested.sum()  # This is the strictest level of Holm's method.
+        undecided = table[is_tested & ~table["significant"]]
+        needed = [_clusters_needed(row, level) for _, row in undecided.iterrows()]
+        table["clusters_needed"] = pd.Series(needed, undecided.index, dtype=float)
         signed = table[table["paper"].notna()]
         verdicts = list(map(paper.verdict, signed["paper"], signed["estimate"], signed["significant"]))
         return table.assign(verdict=pd.Series(verdicts, signed.index, dtype=object))
@@ -110,6 +117,7 @@ class FitSet:
                 "domain": domain,
                 "in_domain": domain == fit.scope if domain else None,
                 **estimates,
+                "clusters": fit.result.groups,
                 "paper": fit.paper_signs.get(str(term)),
             }
 
@@ -293,3 +301,16 @@ class RegressionStudy:
         scopes = self._scopes_by_note.setdefault(note, [])
         if label not in scopes:
             scopes.append(label)
+
+
+def _clusters_needed(coefficient: pd.Series, level: float) -> float:
+    """Return how many clusters a two-sided test at this level needs to find an effect of the estimated size.
+
+    This assumes that the standard error falls with the square root of the number of clusters.
+    """
+    now = coefficient["clusters"]
+    deviation = coefficient["std_error"] * math.sqrt(now)
+    if not deviation > 0:
+        return math.nan
+    effect = abs(coefficient["estimate"]) / deviation
+    return size_needed(lambda clusters: t_test_power(effect, clusters, level / 2), now, MAX_CLUSTERS_NEEDED)

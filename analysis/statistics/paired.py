@@ -4,7 +4,6 @@ The one-sided tests here are at 2.5%, so that they agree with the two-sided 95% 
 """
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +14,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from analysis import definitions
-from analysis.statistics.significance import SIGNIFICANCE_LEVEL, paired_t_test
+from analysis.statistics.significance import SIGNIFICANCE_LEVEL, paired_t_test, size_needed, t_test_power
 from driftchain.common.errors import ChainError
 
 DEFAULT_TOLERANCE = 0.05
 ONE_SIDED_LEVEL = SIGNIFICANCE_LEVEL / 2
-POWER = 0.8
 MAX_PAIRS = 1000  # A question that needs more pairs than this is said to need infinitely many.
 
 
@@ -68,17 +66,19 @@ class Pairs:
     def pairs_to_show_difference(self, level: float) -> float:
         """Return how many pairs a two-sided test at this level needs to find the difference."""
         effect = abs(_effect_size(self.differences))
-        return self._pairs_needed(lambda pairs: _power(effect, pairs, level / 2))
+        return self._pairs_needed(lambda pairs: t_test_power(effect, pairs, level / 2))
 
     def pairs_to_show_within(self, tolerance: float) -> float:
         """Return how many pairs would show that the difference is smaller than the tolerance."""
         effects = [_effect_size(room) for room in self._room(tolerance)]
-        return self._pairs_needed(lambda pairs: sum(_power(effect, pairs, ONE_SIDED_LEVEL) for effect in effects) - 1)
+        return self._pairs_needed(
+            lambda pairs: sum(t_test_power(effect, pairs, ONE_SIDED_LEVEL) for effect in effects) - 1
+        )
 
     def pairs_to_show_beyond(self, tolerance: float, level: float) -> float:
         """Return how many pairs a one-sided test at this level needs to show that the tolerance is exceeded."""
         effect = max(_effect_size(-room) for room in self._room(tolerance))
-        return self._pairs_needed(lambda pairs: _power(effect, pairs, level))
+        return self._pairs_needed(lambda pairs: t_test_power(effect, pairs, level))
 
     def _room(self, tolerance: float) -> tuple[NDArray[Any], NDArray[Any]]:
         """Return how far each pair lies above the lower margin, and below the upper one.
@@ -89,12 +89,7 @@ class Pairs:
         return margin + self.differences, margin - self.differences
 
     def _pairs_needed(self, power: Callable[[int], float]) -> float:
-        """Return the fewest pairs, more than there are now, whose `power` is at least POWER."""
-        if len(self) < 2:
-            return math.nan
-        candidates = range(len(self) + 1, MAX_PAIRS + 1)
-        position = bisect_left(candidates, True, key=lambda pairs: power(pairs) >= POWER)
-        return candidates[position] if position < len(candidates) else math.inf
+        return size_needed(power, len(self), MAX_PAIRS) if len(self) > 1 else math.nan
 
 
 def pair_up(control: pd.DataFrame, treated: pd.DataFrame, units: "pd.Series[Any]") -> dict[str, Pairs]:
@@ -132,13 +127,3 @@ def _effect_size(values: NDArray[Any]) -> float:
     if spread == 0:
         return math.copysign(math.inf, mean) if mean else 0.0
     return mean / spread
-
-
-def _power(effect_size: float, pairs: int, level: float) -> float:
-    """Return the chance that Student's one-sided test at this level finds an effect of this size."""
-    from scipy.special import nctdtr, stdtrit
-
-    if not effect_size > 0:
-        return 0.0
-    miss = float(nctdtr(pairs - 1, effect_size * math.sqrt(pairs), stdtrit(pairs - 1, 1 - level)))
-    return 1.0 if math.isnan(miss) else 1 - miss  # SciPy gives NaN where a miss is too unlikely to compute.

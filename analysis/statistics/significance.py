@@ -1,12 +1,15 @@
-"""The significance tests that several analyses share."""
+"""The significance tests that several analyses share, and the sizes that such tests need."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 SIGNIFICANCE_LEVEL = 0.05
+POWER = 0.8
 
 
 def paired_t_test(differences: NDArray[Any]) -> dict[str, float]:
@@ -39,3 +42,20 @@ def holm(p_values: Any) -> NDArray[np.float64]:
     scaled = values[order] * np.arange(len(values), 0, -1)
     corrected = np.maximum.accumulate(scaled).clip(max=1)
     return corrected[order.argsort()]
+
+
+def t_test_power(effect_size: float, size: int, level: float) -> float:
+    """Return the chance that Student's one-sided test of `size` values finds a mean of so many standard deviations."""
+    from scipy.special import nctdtr, stdtrit
+
+    if not effect_size > 0:
+        return 0.0
+    miss = float(nctdtr(size - 1, effect_size * math.sqrt(size), stdtrit(size - 1, 1 - level)))
+    return 1.0 if math.isnan(miss) else 1 - miss  # SciPy gives NaN where a miss is too unlikely to compute.
+
+
+def size_needed(power: Callable[[int], float], now: int, most: int) -> float:
+    """Return the smallest size above `now` whose `power` is at least POWER, or infinity if that is over `most`."""
+    candidates = range(now + 1, most + 1)
+    position = bisect_left(candidates, True, key=lambda size: power(size) >= POWER)
+    return candidates[position] if position < len(candidates) else math.inf

@@ -1,10 +1,12 @@
 """The report against the paper: the verdicts on planted effects, and the authors' numbers beside ours."""
 
 import html
+import math
 from itertools import product
 
 import pandas as pd
 import pytest
+from statsmodels.stats.power import TTestPower
 
 import analysis
 from analysis import paper
@@ -71,6 +73,17 @@ def test_each_effect_gets_its_own_verdict(out):
     assert verdicts == {"quality": {"agrees"}, "gaussian_aic": {"disagrees"}, **unplanted}
     assert [set(fit_set.summary.verdict) for fit_set in found.fit_sets] == [{"agrees in part"}, {"mixed"}]
     assert (paper.overall_verdict(["inconclusive"]), paper.overall_verdict([])) == ("inconclusive", None)
+
+
+def test_an_inconclusive_effect_comes_with_the_clusters_that_would_show_it(out):
+    effects = fitted(out, {"quality": 0.04, "lexical_diversity": -0.006}).fit_sets[1].coefficients
+    assert effects.clusters_needed.isna().tolist() == effects.significant.tolist()
+    finite = effects.query("clusters_needed < 10_000")
+    assert "lexical_diversity" in set(finite.predictor)
+    for row in finite.itertuples():
+        size = abs(row.estimate) / row.std_error / math.sqrt(40)
+        expected = TTestPower().solve_power(size, alpha=0.05 / len(effects), power=0.8)
+        assert row.clusters_needed == pytest.approx(expected, abs=1)
 
 
 def test_an_aic_from_a_umap_of_each_set_gets_no_sign(out):

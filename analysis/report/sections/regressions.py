@@ -123,7 +123,8 @@ def _fit_tables(fit_sets: list[FitSet]) -> list[Table]:
         latex_columns.insert(0, "study")
     caption = (
         "Coefficients. An estimate is the change in the shift for one standard deviation of a property. Beta is that "
-        "change in standard deviations of the shift."
+        "change in standard deviations of the shift. For an effect that is not significant, clusters_needed is how "
+        "many clusters would have an 80% chance of showing it, if it is as large as estimated."
     )
     summary = _concat(fit_set.summary for fit_set in fit_sets)
     return [
@@ -134,7 +135,7 @@ def _fit_tables(fit_sets: list[FitSet]) -> list[Table]:
 
 def _agreement_table(fit_sets: list[FitSet]) -> Table:
     labels = ["study", "learner", "gaussianity", "scope", "outcome", "predictor"]
-    results = ["estimate", "low", "high", "p_adjusted", "paper", "verdict"]
+    results = ["estimate", "low", "high", "p_adjusted", "paper", "verdict", "clusters_needed"]
     table = _concat(fit_set.compared for fit_set in fit_sets).filter([*labels, *results])
     latex_columns = ["gaussianity", "scope", "outcome", "predictor", "estimate", "paper", "verdict"]
     return Table("agreement", "Each effect, compared with the paper's sign.", table, latex_columns=latex_columns)
