@@ -43,7 +43,8 @@ def assign_conditions(runs: Sequence[Run], shown: Callable[[str, Any], Any] = la
 
     `shown` returns, for a setting's key and value, what a condition's name may show of it.
     """
-    settings = pd.DataFrame([_condition_settings(run) for run in runs], dtype=object)
+    has_first_release = any(run.info.config.get("defaults_version", 1) == 1 for run in runs)
+    settings = pd.DataFrame([_condition_settings(run, has_first_release) for run in runs], dtype=object)
     settings = settings.loc[:, settings.nunique(dropna=False) > 1]
     method_keys = [key for key in settings.columns if key != "corpus" and not key.startswith("dataset")]
     corpus_keys = [key for key in ("dataset", "corpus") if key in settings.columns]
@@ -73,12 +74,16 @@ def assign_conditions(runs: Sequence[Run], shown: Callable[[str, Any], Any] = la
     return chains.sort_values(["dataset", *name_keys, "ratio", "cluster", "seed"], key=_sortable, ignore_index=True)
 
 
-def instrument_key(description: Mapping[str, Any]) -> str:
+def instrument_key(description: Mapping[str, Any], has_first_release: bool = True) -> str:
     """Return a label that two instruments share exactly when their scores may be compared.
 
     Unlike a fingerprint, the label ignores how a model was served, and which corpus a plane was fitted on.
+    `has_first_release` says whether release 0.1.0 may have measured some of the scores that are compared.
     """
     ignored = ["fingerprint", "served"]
+    # Self-BLEU names its tokenizer only on corpora that release 0.1.0 split differently. It is the same on all others.
+    if description["name"] == "self_bleu" and not has_first_release:
+        ignored.append("tokenizer")
     if description["name"] in PLANE_INSTRUMENTS:
         ignored.append("fitted_on")
     tag = _short_hash({key: value for key, value in description.items() if key not in ignored})
@@ -87,7 +92,7 @@ def instrument_key(description: Mapping[str, Any]) -> str:
     return f"{description['name']} on {description['sample']} posts #{tag}"
 
 
-def _condition_settings(run: Run) -> dict[str, Any]:
+def _condition_settings(run: Run, has_first_release: bool) -> dict[str, Any]:
     """Return everything in which two chains must agree to belong to one condition."""
     learner = run.learner
     # Ignore the sections of the config that only other learners read.
@@ -102,9 +107,9 @@ def _condition_settings(run: Run) -> dict[str, Any]:
     settings["generations"] = run.info.generations
     for cluster in clusters_of(run).values():
         for metric, score in cluster.get("profile", {}).items():
-            settings[f"instruments.profile.{metric}"] = instrument_key(score["instrument"])
+            settings[f"instruments.profile.{metric}"] = instrument_key(score["instrument"], has_first_release)
     for metric, description in instruments_and_probes(run).items():
-        settings[f"instruments.{metric}"] = instrument_key(description)
+        settings[f"instruments.{metric}"] = instrument_key(description, has_first_release)
     return settings
 
 

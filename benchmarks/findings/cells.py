@@ -1,5 +1,6 @@
 """Numbers and tables as docs/findings.md shows them. In each function, `spec` is a format such as "+.2f"."""
 
+import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
@@ -34,9 +35,18 @@ def mean(row: pd.Series, spec: str) -> str:
     return interval(row["mean"], row["low"], row["high"], spec)
 
 
-def difference(row: pd.Series, spec: str) -> str:
-    """Return a row of one of the report's tables of paired differences. It is bold if it is significant."""
+def effect(row: pd.Series, spec: str, column: str = "difference") -> str:
+    """Return a row of one of the report's tables of differences or coefficients. It is bold if it is significant."""
     if pd.isna(row["low"]):
-        return number(row["difference"], f"+{spec}")
-    text = interval(row["difference"], row["low"], row["high"], f"+{spec}")
+        return number(row[column], f"+{spec}")
+    text = interval(row[column], row["low"], row["high"], f"+{spec}")
     return f"**{text}**" if row["p_adjusted"] < SIGNIFICANCE_LEVEL else text
+
+
+def size_needed(size: float, most: int) -> str:
+    """Return the report's advice on a study's size, to two digits. It gives none for a settled question."""
+    if math.isnan(size):
+        return ""
+    if math.isinf(size):
+        return f"over {most:,}"
+    return f"{float(f'{size:.2g}'):,.0f}"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-TABLES = ("chains", "final", "findings", "ratio_effects", "tolerated_ratios")
+TABLES = ("chains", "final", "findings", "ratio_effects", "tolerated_ratios", "coefficients", "fits")
 
 
 def keep_tables(report: Path, folder: Path) -> None:

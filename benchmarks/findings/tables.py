@@ -7,12 +7,14 @@ import pandas as pd
 
 from analysis import paper
 from analysis.plotting.style import metric_name
+from analysis.statistics.effects import AIC, MAX_CLUSTERS_NEEDED, POOLED
 from analysis.statistics.paired import DEFAULT_TOLERANCE
 from benchmarks.findings import cells, without_report
 from benchmarks.findings.cells import Rows
 from benchmarks.findings.kept import read
 
 CORPORA = {"reddit": "Reddit", "congress": "Congress"}
+SIGNS = {"positive": "+", "negative": "−"}
 FORMATS = {
     "quality": ".1f",
     "lexical_diversity": ".3f",
@@ -25,7 +27,9 @@ FORMATS = {
 def markdown_tables(folder: Path) -> Iterator[str]:
     """Yield the page's tables of results, in its order."""
     tables = [ratio_table(folder / "ratios", folder / "ratios_from_half", corpus) for corpus in CORPORA]
-    tables += [shape_table(folder / "ratios"), single_chain_table(folder / "large")]
+    tables.append(shape_table(folder / "ratios"))
+    tables += [regression_table(folder / "regression", outcome) for outcome in paper.OUTCOMES]
+    tables.append(single_chain_table(folder / "large"))
     return map(cells.markdown, [*tables, *without_report.tables(folder)])
 
 
@@ -64,6 +68,26 @@ def shape_table(study: Path) -> Rows:
         yield cells.fraction(ratio), *ours, *theirs
 
 
+def regression_table(study: Path, outcome: str) -> Rows:
+    """Each property's effect on one metric's shift, in percentage points, from the fits with the paper's AIC."""
+    scopes = {POOLED: "Pooled", **CORPORA}
+    effects = read(study, "coefficients").dropna(subset="predictor")
+    effects = effects[(effects["gaussianity"] == AIC) & (effects["outcome"] == outcome)]
+    effects[["estimate", "low", "high"]] *= 100
+    fits = read(study, "fits")
+    fits = fits[(fits["gaussianity"] == AIC) & (fits["outcome"] == outcome)].set_index("scope").loc[list(scopes)]
+
+    yield f"Shift in {metric_name(outcome).lower()}", "Paper", *scopes.values(), "Clusters needed"
+    for predictor, rows in effects.groupby("predictor", sort=False):
+        by_scope = {row["scope"]: row for _, row in rows.iterrows()}
+        sign = SIGNS.get(by_scope[POOLED]["paper"], "")
+        estimates = [cells.effect(by_scope[scope], ".1f", "estimate") for scope in scopes]
+        needed = cells.size_needed(by_scope[POOLED]["clusters_needed"], MAX_CLUSTERS_NEEDED)
+        yield metric_name(str(predictor)), sign, *estimates, needed
+    yield "R²", "", *(cells.number(value, ".2f") for value in fits["r_squared"]), ""
+    yield "Cross-validated R²", "", *(cells.number(value, ".2f") for value in fits["cv_r_squared"]), ""
+
+
 def single_chain_table(study: Path) -> Rows:
     """One chain's values in generation 0, and how far they have moved at its end."""
     changes = read(study, "findings")
@@ -75,4 +99,4 @@ def single_chain_table(study: Path) -> Rows:
 
 def _differences(rows: pd.DataFrame) -> list[str]:
     """Return a cell for each metric, from a report's rows for one comparison."""
-    return [cells.difference(rows[rows["metric"] == metric].iloc[0], spec) for metric, spec in FORMATS.items()]
+    return [cells.effect(rows[rows["metric"] == metric].iloc[0], spec) for metric, spec in FORMATS.items()]

@@ -31,6 +31,20 @@ def change_profile(run, change):
     run.update(corpus=corpus)
 
 
+@pytest.mark.parametrize(("version", "pooled"), [(2, [False, False, True]), (1, [False, False])])
+def test_a_post_in_chinese_keeps_its_corpus_apart_only_from_the_first_releases_scores(out, version, pooled):
+    arguments = ["metrics=[quality,lexical_diversity]", "instruments.lexical_diversity=self_bleu"]
+    arguments.append(f"defaults_version={version}")
+    on_clusters(out, 6, "dataset.name=a", *arguments)
+    for run in on_clusters(out, 6, "dataset.name=b", *arguments):
+        instruments = run.info.instruments
+        marked = {**instruments["lexical_diversity"], "tokenizer": "13a and zh"}
+        run.update(instruments={**instruments, "lexical_diversity": marked})
+        change_profile(run, lambda profile: profile["lexical_diversity"]["instrument"].update(tokenizer="13a and zh"))
+    fit_sets = regressions(out, ["quality"], ["lexical_diversity"]).fit_sets
+    assert [fit.scope == "pooled" for fit_set in fit_sets for fit in fit_set.fits] == pooled
+
+
 def test_a_shift_is_a_ratio_or_for_a_signed_metric_a_difference(out):
     simulation, metrics = Simulation(out), "metrics=[quality,positivity]"
     whole = simulation.add(metrics, "generations=8").name
