@@ -1,6 +1,7 @@
 """Posts with prompts in the terminal, the tables, the report, an export and an import."""
 
 import json
+import shutil
 import warnings
 
 import pandas as pd
@@ -89,6 +90,7 @@ def test_the_methods_of_a_fully_fine_tuned_continuation(small_model, tmp_path, o
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
 def test_the_explorer_shows_prompts_as_text_unless_human_text_is_left_out(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sections, "SECTIONS", (sections.explorer.section, sections.examples.posts_section))
     with warnings.catch_warnings(action="ignore"):
