@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from driftchain.common.hub import fetch
 ROOT = Path(__file__).resolve().parents[1]
 FAMILIES = ["llama", "qwen2", "gpt2", "gpt_neox"]
 NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+NEEDS_BROWSER = pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
 DEVICES = ["cpu", pytest.param("cuda", marks=NEEDS_GPU)]
 END = "<|endoftext|>"
 END_OF_TURN = "<|done|>"

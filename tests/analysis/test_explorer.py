@@ -17,8 +17,9 @@ from benchmarks.browser import chromium, open_page
 from benchmarks.simulated import Simulation
 from chain import cli
 from chain.store import HELD_OUT
+from tests.support import NEEDS_BROWSER
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")]
+pytestmark = [pytest.mark.slow, NEEDS_BROWSER]
 
 NAME = "<b>a&lt;%{y}"
 MARKUP = [

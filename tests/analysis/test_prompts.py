@@ -1,7 +1,6 @@
 """Posts with prompts in the terminal, the tables, the report, an export and an import."""
 
 import json
-import shutil
 import warnings
 
 import pandas as pd
@@ -15,7 +14,7 @@ from analysis.study import Study
 from benchmarks.browser import chromium, open_page
 from chain import cli
 from chain.store import Run
-from tests.support import assert_refused, made_up_posts
+from tests.support import NEEDS_BROWSER, assert_refused, made_up_posts
 
 SIZES = ["scale=laptop", "learner=ngram", "train_size=16", "eval_size=6", "generations=2"]
 
@@ -90,7 +89,7 @@ def test_the_methods_of_a_fully_fine_tuned_continuation(small_model, tmp_path, o
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+@NEEDS_BROWSER
 def test_the_explorer_shows_prompts_as_text_unless_human_text_is_left_out(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sections, "SECTIONS", (sections.explorer.section, sections.examples.posts_section))
     with warnings.catch_warnings(action="ignore"):

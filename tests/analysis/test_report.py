@@ -12,7 +12,7 @@ from analysis.report.table_formats import escape_latex
 from benchmarks.simulated import Simulation
 from chain import cli
 from chain.store import Run
-from tests.support import assert_refused
+from tests.support import NEEDS_BROWSER, assert_refused
 
 POSTS = [
     '<script>console.error("ran")</script><img src="missing.png"> &amp; {{ 7 * 7 }}',
@@ -60,7 +60,7 @@ def analyze(out, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+@NEEDS_BROWSER
 def test_the_page_opens_alone_with_no_network_and_posts_stay_text(page, tmp_path):
     alone, complaints, requests = shutil.copy(page, tmp_path), [], []
     with sync_playwright() as playwright:
