@@ -37,7 +37,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session", autouse=True)
 def _temporary_cache(tmp_path_factory):
+    """Keep the fixtures that outlive a test away from the user's cache."""
     os.environ["DRIFTCHAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(tmp_path_factory, monkeypatch):
+    """Give each test its own cache. A score's last digits depend on its batch, so a shared one makes order matter."""
+    monkeypatch.setenv("DRIFTCHAIN_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(autouse=True)
