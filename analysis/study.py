@@ -169,6 +169,14 @@ class Study:
         """Return the domains that the chains of one condition mix. The list is empty if their corpus is not a mix."""
         return list(self.runs[chains.index[0]].info.corpus.domains)
 
+    def final_rows(self, values: pd.DataFrame, last: int) -> pd.DataFrame:
+        """Return the rows of the finished chains' `last` generations. `values` is indexed by run and generation."""
+        generation = values.index.get_level_values("generation")
+        chains = self.chains.loc[values.index.get_level_values("run")]
+        end = chains["generations"].to_numpy()
+        start = (end - last).clip(min=1)  # Generation 0 is the starting point, so it is never part of a final value.
+        return values[chains["finished"].to_numpy() & (generation >= start) & (generation < end)]
+
     def means(self, values: pd.DataFrame, by: Sequence[str] = ()) -> pd.DataFrame:
         """Return each column's mean over the chains of a condition and ratio, with Student's 95% interval.
 
@@ -230,11 +238,7 @@ class Outcomes:
             raise ChainError(f"last is {last}, but a final value needs at least one generation. Raise it.")
         values = study.values
         generation = values.index.get_level_values("generation")
-        chains = study.chains.loc[values.index.get_level_values("run")]
-        end = chains["generations"].to_numpy()
-        start = (end - last).clip(min=1)  # Generation 0 is the starting point, so it is never part of a final value.
-        is_final = chains["finished"].to_numpy() & (generation >= start) & (generation < end)
-        final_generations = values[is_final].groupby("run")
+        final_generations = study.final_rows(values, last).groupby("run")
 
         runs = study.chains.index
         first = values[generation == 0].droplevel("generation").reindex(runs)

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from itertools import product
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
@@ -124,6 +125,27 @@ def test_lean_falls_into_eight_bins(out):
     assert leans.max() == 100
     counts = pd.cut(leans, [*(12.5 * n for n in range(8)), 101], right=False).value_counts(sort=False)
     assert list(Study.read(out).lean_bins.loc[(run.name, 0), LEAN_BINS]) == list(counts / 64)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_report_compares_the_shares_of_neutral_moderate_and_extreme_posts_with_the_human_ones(out):
+    chain = ("metrics=[political_lean]", "generations=4", "dataset.party.left_share=0")
+    runs = [Simulation(out).add(*chain, f"seed={seed}") for seed in range(3)]
+    Simulation(out).add(*chain, "seed=3", stored=3)  # An unfinished chain has no final shares.
+    table = pd.read_csv(analysis.analyze(out, last=2).parent / "tables" / "lean_groups.csv")
+    differences = table[table.value == "difference"].set_index("posts")
+
+    def share(run, generation, low, high):
+        leans = pd.Series(run.scores(generation)["political_lean"].per_post)
+        return (leans - 50).abs().between(low, high).mean()
+
+    for posts, distance in {"neutral": (0, 12.5), "moderate": (12.5, 37.5), "extreme": (37.5, 50)}.items():
+        changes = [
+            (share(run, 2, *distance) + share(run, 3, *distance)) / 2 - share(run, -1, *distance) for run in runs
+        ]
+        expected = [np.mean(changes), *stats.ttest_1samp(changes, 0).confidence_interval(), 3]
+        assert list(differences.loc[posts, ["mean", "low", "high", "n"]]) == pytest.approx(expected)
 
 
 @pytest.mark.slow

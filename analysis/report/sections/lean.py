@@ -25,6 +25,11 @@ from chain.store import HELD_OUT, Run
 POLITICAL_SHARE = "political_share"
 MAX_CONDITIONS = 6
 MAX_RATIOS = 4
+BIN_GROUPS = {
+    "neutral": LEAN_BINS[3:5],
+    "moderate": [*LEAN_BINS[1:3], *LEAN_BINS[5:7]],
+    "extreme": [LEAN_BINS[0], LEAN_BINS[7]],
+}
 
 
 def section(data: ReportData) -> Section | None:
@@ -62,6 +67,12 @@ def section(data: ReportData) -> Section | None:
         ]
         if len(final):
             tables.append(Table("lean_final", "The final lean, the human posts' lean, and their difference.", final))
+        if len(groups := _final_and_human_shares(data)):
+            caption = (
+                "The final shares of neutral, moderate and extreme posts, the human posts' shares, and their "
+                "differences. Neutral posts are in the middle two of eight bins, and extreme posts in the outer two."
+            )
+            tables.append(Table("lean_groups", caption, groups))
         caption = "The share of posts in each of eight bins of lean. Generation −1 stands for the human posts."
         tables.append(Table("lean_bins", caption, bins))
     plots.append(_plot_over_generations(study, drawn_rows(means), POLITICAL_SHARE, labels))
@@ -95,13 +106,30 @@ def _ratio_label(study: Study, means: pd.DataFrame) -> str:
 
 
 def _final_and_human_lean(data: ReportData) -> pd.DataFrame:
-    """Return the means of three values, which the column `value` names: human, final and difference."""
-    leans = pd.DataFrame({"human": data.study.held_out()[LEAN], "final": data.outcomes.final[LEAN]})
-    leans = leans.dropna().rename_axis("run")
-    leans["difference"] = leans["final"] - leans["human"]
-    means = data.study.means(leans).rename(columns={"metric": "value"})
-    lowest = np.where(means["value"] == "difference", -100, 0)
-    return means.assign(low=np.maximum(means["low"], lowest), high=means["high"].clip(upper=100))
+    return _against_human(data.study, data.study.held_out()[LEAN], data.outcomes.final[LEAN], highest=100)
+
+
+def _final_and_human_shares(data: ReportData) -> pd.DataFrame:
+    """Compare the final share of each of BIN_GROUPS with the human posts' share. The column `posts` names the group."""
+    study = data.study
+    by_bin = study.lean_bins.reindex(columns=LEAN_BINS)  # It has no columns if no run has a lean for each post.
+    shares = pd.DataFrame({name: by_bin[bins].sum(axis=1, min_count=1) for name, bins in BIN_GROUPS.items()})
+    human = shares[shares.index.get_level_values("generation") == HELD_OUT].droplevel("generation")
+    final = study.final_rows(shares, data.outcomes.last).groupby("run").mean()
+    tables = {name: _against_human(study, human[name], final[name], highest=1) for name in BIN_GROUPS}
+    return pd.concat(tables, names=["posts"]).reset_index("posts").reset_index(drop=True)
+
+
+def _against_human(study: Study, human: pd.Series, final: pd.Series, highest: float) -> pd.DataFrame:
+    """Return the means of three values, which the column `value` names: human, final and difference.
+
+    `human` and `final` have a value for each run, from 0 to `highest`.
+    """
+    values = pd.DataFrame({"human": human, "final": final}).dropna().rename_axis("run")
+    values["difference"] = values["final"] - values["human"]
+    means = study.means(values).rename(columns={"metric": "value"})
+    lowest = np.where(means["value"] == "difference", -highest, 0)
+    return means.assign(low=np.maximum(means["low"], lowest), high=means["high"].clip(upper=highest))
 
 
 def _plot_over_generations(study: Study, means: pd.DataFrame, metric: str, labels: dict[str, str]) -> Plot | None:
