@@ -4,9 +4,9 @@ An arm is a condition on a given corpus, such as one cure for collapse. conditio
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -24,6 +24,7 @@ from driftchain.common.errors import ChainError
 COLUMNS = ["dataset", "ratio", "baseline", "arm", "metric", "difference", "low", "high", "pairs", "p_value"]
 CONTROL = "ratio 0 (control)"  # The name of the extra arm that the baseline's chains at ratio 0 form.
 MAIN_METRICS = ("lexical_diversity", "semantic_diversity", "quality", "bits_per_byte")
+RANDOM_CONTROLS = {"filter": "random_filter", "resample": "random_resample"}  # Each policy's control.
 BASELINE_NAMES = ("baseline", "control")
 PLAIN_TRAINING = {"train.ignore_above": None, "lora.targets": None}  # The whole loss, and LoRA on every projection.
 LEARNER_RANKS = {"lora": 0, "full": 1}
@@ -68,13 +69,21 @@ def compare(out: str | Path, baseline: str | None = None, last: int = 5) -> pd.D
 
 def arm_differences(study: Study, outcomes: Outcomes, baseline_run: str | None = None) -> pd.DataFrame:
     """Return the table of `compare` for the arms of a study that has been read already."""
-    rows = []
-    for arm in arm_pairs(study, outcomes, baseline_run):
-        labels = {"dataset": arm.dataset, "ratio": arm.ratio, "baseline": arm.baseline, "arm": arm.name}
-        rows += [{**labels, "metric": metric, **pairs.t_test()} for metric, pairs in arm.pairs.items()]
-    table = pd.DataFrame(rows, columns=COLUMNS)
-    p_values = table.dropna(subset="p_value").groupby(["dataset", "ratio", "baseline", "metric"])["p_value"]
-    return table.assign(p_adjusted=p_values.transform(holm))
+    return _tests(arm_pairs(study, outcomes, baseline_run))
+
+
+def random_control_differences(study: Study, outcomes: Outcomes) -> pd.DataFrame:
+    """Return the same table for each arm that has a random control, with that control as its baseline."""
+    first_runs = study.trained_chains.query("finished")["condition"].drop_duplicates()
+    settings = {condition: chain_settings(study.runs[str(name)]) for name, condition in first_runs.items()}
+    arms = []
+    for name, control in first_runs.items():
+        if settings[control].get("policy") not in RANDOM_CONTROLS.values():
+            continue
+        for arm in arm_pairs(study, outcomes, str(name)):
+            if arm.baseline_condition == control and _is_random_control(settings[control], settings[arm.condition]):
+                arms.append(arm)
+    return _tests(arms)
 
 
 def arm_pairs(study: Study, outcomes: Outcomes, baseline_run: str | None = None) -> Iterator[Arm]:
@@ -97,6 +106,22 @@ def arm_pairs(study: Study, outcomes: Outcomes, baseline_run: str | None = None)
 def main_metrics(metrics: Sequence[str]) -> list[str]:
     """Return up to four of these metrics, by which arms are drawn and summed up."""
     return [metric for metric in MAIN_METRICS if metric in metrics] or list(metrics[:4])
+
+
+def _tests(arms: Iterable[Arm]) -> pd.DataFrame:
+    """Return a paired t-test for each arm and metric. Holm's correction is over the arms that share a baseline."""
+    rows = []
+    for arm in arms:
+        labels = {"dataset": arm.dataset, "ratio": arm.ratio, "baseline": arm.baseline, "arm": arm.name}
+        rows += [{**labels, "metric": metric, **pairs.t_test()} for metric, pairs in arm.pairs.items()]
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    p_values = table.dropna(subset="p_value").groupby(["dataset", "ratio", "baseline", "metric"])["p_value"]
+    return table.assign(p_adjusted=p_values.transform(holm))
+
+
+def _is_random_control(control: dict[str, Any], arm: dict[str, Any]) -> bool:
+    """Return whether two chains' settings differ only in that the first has the control of the second's policy."""
+    return control == arm | {"policy": RANDOM_CONTROLS.get(arm.get("policy", ""))}
 
 
 def _ratios_as_arms(study: Study, outcomes: Outcomes) -> pd.DataFrame:

@@ -50,6 +50,23 @@ def test_another_baseline_and_the_swept_columns(study):
     assert (set(table.policy), set(table.regime)) == ({"uniform", "oracle"}, {"accumulate", "replace"})
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_report_compares_a_policy_with_the_random_control_that_has_its_settings(out):
+    arms = ["policy=uniform", "policy=filter", "policy=random_filter", "policy=random_resample"]
+    arms += ["policy=filter regime=replace", "policy=resample policy.power=2"]  # These two have no control.
+    simulation = Simulation(out)
+    runs = {
+        arm: [simulation.add("metrics=[length]", "generations=2", f"seed={seed}", *arm.split()) for seed in range(3)]
+        for arm in arms
+    }
+    [row] = pd.read_csv(analysis.analyze(out).parent / "tables/random_controls.csv").itertuples()
+    finals = [[run.values(1)["length"] for run in runs[arm]] for arm in ("policy=filter", "policy=random_filter")]
+    test = stats.ttest_rel(*finals)
+    assert (row.arm, row.baseline) == ("policy filter", "policy random_filter")
+    assert (row.low, row.high, row.p_adjusted) == pytest.approx((*test.confidence_interval(), test.pvalue))
+
+
 def test_scores_from_different_instruments_are_not_compared(out):
     for arm in (["regime=replace", "instruments.quality=judge"], []):
         Simulation(out).add("metrics=[quality,length]", "generations=2", *arm)

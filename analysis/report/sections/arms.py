@@ -7,7 +7,7 @@ from analysis.plotting.panels import PanelGrid, margin_for, row_numbers, set_pan
 from analysis.plotting.style import COLOURS, GREY, Style, directed_title
 from analysis.report.content import Plot, ReportData, Section, Table
 from analysis.report.wording import count_range, defined
-from analysis.statistics.arms import arm_differences, main_metrics
+from analysis.statistics.arms import arm_differences, main_metrics, random_control_differences
 from analysis.statistics.significance import SIGNIFICANCE_LEVEL
 from analysis.study import Study
 
@@ -35,6 +35,11 @@ def section(data: ReportData) -> Section | None:
         return None
     comparisons = [rows for _, rows in table.groupby(["dataset", "ratio", "baseline"], sort=False)]
     tables = [Table("arms", "Paired differences. The p-values are corrected over the arms by Holm's method.", table)]
+    against_controls = random_control_differences(data.study, data.outcomes)
+    against_controls = against_controls[against_controls["metric"].isin(data.metrics)]
+    if len(against_controls):
+        caption = "Each filter or detector against its random control. This is what its scores themselves achieve."
+        tables.append(Table("random_controls", caption, against_controls))
     explanations = [EXPLANATION]
     is_imported = data.study.trained_chains["learner"] == "imported"
     if not is_imported.all():
