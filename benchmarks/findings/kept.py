@@ -4,7 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-TABLES = ("chains", "final", "findings", "ratio_effects", "tolerated_ratios", "coefficients", "fits")
+TABLES = (
+    *("chains", "final", "findings"),
+    *("ratio_effects", "tolerated_ratios"),
+    *("coefficients", "fits"),
+    *("arms", "random_controls", "budgets"),
+)
 
 
 def keep_tables(report: Path, folder: Path) -> None:
