@@ -7,6 +7,7 @@ import pandas as pd
 
 from analysis import paper
 from analysis.plotting.style import metric_name
+from analysis.statistics.arms import CONTROL
 from analysis.statistics.effects import AIC, MAX_CLUSTERS_NEEDED, POOLED
 from analysis.statistics.paired import DEFAULT_TOLERANCE
 from benchmarks.findings import cells, without_report
@@ -22,6 +23,20 @@ FORMATS = {
     "length": ".0f",
     "bits_per_byte": ".3f",
 }
+# The page's name for each arm of findings_cures, by the report's name.
+CURES = {
+    "policy resample": "Resampling",
+    "policy random_resample": "Random resampling",
+    "policy oracle": "Oracle",
+    "policy filter": "Filter",
+    "policy random_filter": "Random filter",
+    "policy edit": "Editing",
+    "train.ignore_above 0.9": "Truncation at 0.9",
+    "train.ignore_above 0.5": "Truncation at 0.5",
+    "regime accumulate_all": "Training on the whole pool",
+    "regime replace": "Replacing the pool",
+    CONTROL: "Ratio 0",
+}
 
 
 def markdown_tables(folder: Path) -> Iterator[str]:
@@ -29,6 +44,7 @@ def markdown_tables(folder: Path) -> Iterator[str]:
     tables = [ratio_table(folder / "ratios", folder / "ratios_from_half", corpus) for corpus in CORPORA]
     tables.append(shape_table(folder / "ratios"))
     tables += [regression_table(folder / "regression", outcome) for outcome in paper.OUTCOMES]
+    tables.append(cure_table(folder / "cures"))
     tables.append(single_chain_table(folder / "large"))
     return map(cells.markdown, [*tables, *without_report.tables(folder)])
 
@@ -86,6 +102,22 @@ def regression_table(study: Path, outcome: str) -> Rows:
         yield metric_name(str(predictor)), sign, *estimates, needed
     yield "R²", "", *(cells.number(value, ".2f") for value in fits["r_squared"]), ""
     yield "Cross-validated R²", "", *(cells.number(value, ".2f") for value in fits["cv_r_squared"]), ""
+
+
+def cure_table(study: Path) -> Rows:
+    """The baseline's final values, each arm's differences from them, and two arms' differences from their controls."""
+    means = read(study, "final").query("condition == 'congress, baseline' and ratio > 0 and value == 'final'")
+    baseline = means.set_index("metric")
+    values = [cells.number(baseline["mean"][metric], spec) for metric, spec in FORMATS.items()]
+    yield "", "Seeds", *map(metric_name, FORMATS)
+    yield "Baseline", str(baseline["n"].min()), *values
+    arms = read(study, "arms")
+    for arm, name in CURES.items():
+        rows = arms[arms["arm"] == arm]
+        yield name, str(rows["pairs"].min()), *_differences(rows)
+    for _, rows in read(study, "random_controls").groupby("arm"):
+        arm, control = rows.iloc[0][["arm", "baseline"]]
+        yield f"{CURES[arm]} − {CURES[control].lower()}", str(rows["pairs"].min()), *_differences(rows)
 
 
 def single_chain_table(study: Path) -> Rows:

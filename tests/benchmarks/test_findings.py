@@ -20,17 +20,20 @@ INTERVAL = re.compile(r"[+−]?[\d./]*\d \([+−]?[\d./]+ to [+−]?[\d./]+\)")
 def test_the_findings_page_matches_its_kept_tables():
     page = FOLDER.with_suffix(".md").read_text(encoding="utf-8")
     tables = list(markdown_tables(FOLDER))
-    assert len(tables) == 10
+    assert len(tables) == 11
     assert [table for table in tables if table not in page] == []
     # The page's first table and its sentences quote these tables.
     assert set(INTERVAL.findall(page)) == set(INTERVAL.findall("\n".join(tables)))
 
 
-@pytest.mark.parametrize("study", ["ratios", "regression"])
-def test_every_chain_of_a_study_is_kept(study):
+@pytest.mark.parametrize(
+    ("study", "corpora"),
+    [("ratios", ["congress", "reddit"]), ("regression", ["congress", "reddit"]), ("cures", ["congress"])],
+)
+def test_every_chain_of_a_study_is_kept(study, corpora):
     chains = pd.read_csv(FOLDER / study / "chains.csv")
     planned = len(grid.expand([], f"findings_{study}"))
-    assert chains.groupby("dataset").size().to_dict() == {"congress": planned, "reddit": planned}
+    assert chains.groupby("dataset").size().to_dict() == dict.fromkeys(corpora, planned)
 
 
 @pytest.mark.slow
