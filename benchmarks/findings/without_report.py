@@ -12,16 +12,12 @@ from scipy import stats
 import analysis
 from analysis import paper
 from analysis.plotting.style import metric_name
-from analysis.study import LEAN, LEAN_BINS
+from analysis.report.sections.lean import BIN_GROUPS
+from analysis.study import LEAN
 from benchmarks.findings.cells import Rows, interval, number
 from benchmarks.findings.kept import read
 
 CONTINUATION_METRICS = ("perplexity", "lexical_diversity")
-LEAN_GROUPS = {
-    "Neutral": LEAN_BINS[3:5],
-    "Moderate": [*LEAN_BINS[1:3], *LEAN_BINS[5:7]],
-    "Extreme": [LEAN_BINS[0], LEAN_BINS[7]],
-}
 TELEPHONE_FORMATS = {"toxicity": ".3f", "positivity": ".2f", "difficulty": ".1f", "length": ".0f"}
 
 
@@ -44,15 +40,15 @@ def lean_table(chains: pd.DataFrame) -> Rows:
 
 def lean_bin_table(chains: pd.DataFrame, generations: pd.DataFrame) -> Rows:
     """The percentages of neutral, moderate and extreme posts, over all five mixes. Each seed gives one value."""
-    groups = list(LEAN_GROUPS)
-    percentages = pd.DataFrame({group: 100 * generations[bins].sum(axis=1) for group, bins in LEAN_GROUPS.items()})
+    groups = list(BIN_GROUPS)
+    percentages = pd.DataFrame({group: 100 * generations[bins].sum(axis=1) for group, bins in BIN_GROUPS.items()})
     table = generations[["run", "generation"]].join(percentages).merge(chains[["run", "ratio", "seed"]])
     seed_is_complete = table.groupby("seed")["run"].transform("nunique") == chains.groupby("seed").size().max()
     table = table[seed_is_complete]
     human = table[table["generation"] < 0].groupby("seed")[groups].mean()
     final = table[table["generation"] > table["generation"].max() - paper.FINAL_GENERATIONS]
 
-    yield "Posts, %", *groups
+    yield "Posts, %", *map(str.capitalize, groups)
     yield "Human", *(f"{human[group].mean():.1f}" for group in groups)
     for ratio, rows in final.groupby("ratio"):
         changes = rows.groupby("seed")[groups].mean() - human

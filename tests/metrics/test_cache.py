@@ -24,11 +24,6 @@ for n in range(first, first + 600):
 """
 
 
-@pytest.fixture(autouse=True)
-def _empty_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("DRIFTCHAIN_CACHE", str(tmp_path / "cache"))
-
-
 @pytest.fixture
 def read(monkeypatch):
     """The posts that reach a language model."""
@@ -88,6 +83,7 @@ def test_a_model_loads_once_until_it_is_unloaded(small_model, monkeypatch):
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_warning(small_model):
+    cache_root().rmdir()
     cache_root().write_text("a file is in the way")
     with pytest.warns(UserWarning, match="DRIFTCHAIN_CACHE") as caught:
         assert metrics.score(made_up_posts(3), "quality", model=small_model("llama"))["quality"] >= 0

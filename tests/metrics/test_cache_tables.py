@@ -30,8 +30,7 @@ for n in range(150 * number, 150 * number + 150):
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("DRIFTCHAIN_CACHE", str(tmp_path))
+def folder():
     return cache_root() / "scores" / "grown"
 
 
