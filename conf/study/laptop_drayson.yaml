@@ -1,7 +1,8 @@
 # The study `drayson` at laptop size, without its cure.
 # Question: does held-out perplexity rise when synthetic text replaces human text, and less when human text is kept?
-# Analysis: a chain's final perplexity (the mean of its last five generations) over generation 0's, compared between
-# ratios within each seed. Ratio 0 is the control.
+# Size: three seeds. In a pilot, the rises in perplexity were over five times their standard deviation.
+# Analysis: the report's shifts and ratio_effects, with ratio 0 as the control. A report on the two higher ratios alone
+#   compares those.
 # Add dataset.path=FILE to use a copy of WikiText-2, or other long documents.
 dataset: wikitext2
 task: continue
