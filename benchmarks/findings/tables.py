@@ -105,16 +105,22 @@ def regression_table(study: Path, outcome: str) -> Rows:
 
 
 def cure_table(study: Path) -> Rows:
-    """The baseline's final values, each arm's differences from them, and two arms' differences from their controls."""
-    means = read(study, "final").query("condition == 'congress, baseline' and ratio > 0 and value == 'final'")
-    baseline = means.set_index("metric")
-    values = [cells.number(baseline["mean"][metric], spec) for metric, spec in FORMATS.items()]
-    yield "", "Seeds", *map(metric_name, FORMATS)
-    yield "Baseline", str(baseline["n"].min()), *values
+    """The baseline's final values, each arm's differences from them, and two arms' differences from their controls.
+
+    Some arms have only the first few seeds. The baseline's values for those seeds stand above them.
+    """
+    baseline = read(study, "chains").query("condition == 'congress, baseline' and ratio > 0").sort_values("seed")
     arms = read(study, "arms")
+    yield "", "Seeds", *map(metric_name, FORMATS)
+    baseline_seeds = 0
     for arm, name in CURES.items():
         rows = arms[arms["arm"] == arm]
-        yield name, str(rows["pairs"].min()), *_differences(rows)
+        seeds = rows["pairs"].min()
+        if seeds != baseline_seeds:
+            baseline_seeds = seeds
+            means = {metric: baseline[f"final.{metric}"].head(seeds).mean() for metric in FORMATS}
+            yield "Baseline", str(seeds), *(cells.number(means[metric], spec) for metric, spec in FORMATS.items())
+        yield name, str(seeds), *_differences(rows)
     for _, rows in read(study, "random_controls").groupby("arm"):
         arm, control = rows.iloc[0][["arm", "baseline"]]
         yield f"{CURES[arm]} − {CURES[control].lower()}", str(rows["pairs"].min()), *_differences(rows)
