@@ -48,6 +48,7 @@ def test_keep_takes_the_numbers_of_a_finished_studys_report(tmp_path):
     columns = ["difference", "low", "high", "p_adjusted"]
     effects = pd.read_csv(kept / "ratio_effects.csv")[columns]
     assert effects.to_numpy() == pytest.approx(analysis.ratio_effects(out)[columns].to_numpy(), rel=1e-4)
+    assert effects["p_adjusted"].equals(pd.read_csv(out / "report" / "tables" / "ratio_effects.csv")["p_adjusted"])
     assert not any(str(tmp_path) in path.read_text() for path in kept.iterdir())
 
     simulation.add("metrics=[length]", "generations=2", "seed=3", "ratio=1", stored=1)
