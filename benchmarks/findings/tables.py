@@ -7,6 +7,7 @@ import pandas as pd
 
 from analysis import paper
 from analysis.plotting.style import metric_name
+from analysis.report.sections.lean import BIN_GROUPS
 from analysis.statistics.arms import CONTROL
 from analysis.statistics.effects import AIC, MAX_CLUSTERS_NEEDED, POOLED
 from analysis.statistics.paired import DEFAULT_TOLERANCE
@@ -37,6 +38,10 @@ CURES = {
     "regime replace": "Replacing the pool",
     CONTROL: "Ratio 0",
 }
+# Each model has a report of its own. These are their folders.
+MODELS = {"size_70m": "pythia-70m", "size_135m": "SmolLM2-135M", "size_360m": "SmolLM2-360M", "large": "SmolLM2-1.7B"}
+LEFT_SHARES = ("0%", "25%", "50%", "75%", "100%")
+EVEN_MIX = "congress, 50% left"
 
 
 def markdown_tables(folder: Path) -> Iterator[str]:
@@ -45,7 +50,7 @@ def markdown_tables(folder: Path) -> Iterator[str]:
     tables.append(shape_table(folder / "ratios"))
     tables += [regression_table(folder / "regression", outcome) for outcome in paper.OUTCOMES]
     tables.append(cure_table(folder / "cures"))
-    tables.append(single_chain_table(folder / "large"))
+    tables.append(size_table(folder))
     return map(cells.markdown, [*tables, *without_report.tables(folder)])
 
 
@@ -126,13 +131,41 @@ def cure_table(study: Path) -> Rows:
         yield f"{CURES[arm]} − {CURES[control].lower()}", str(rows["pairs"].min()), *_differences(rows)
 
 
-def single_chain_table(study: Path) -> Rows:
-    """One chain's values in generation 0, and how far they have moved at its end."""
-    changes = read(study, "findings")
-    first = changes.set_index("metric")["before"]
-    yield "", *map(metric_name, FORMATS)
-    yield "Generation 0", *(cells.number(first[metric], spec) for metric, spec in FORMATS.items())
-    yield "Final − generation 0", *_differences(changes)
+def size_table(folder: Path) -> Rows:
+    """Each model's values in generation 0, and how far they have moved at the end of its chains."""
+    yield "Model", "", *map(metric_name, FORMATS)
+    for study, model in MODELS.items():
+        changes = read(folder / study, "findings")
+        first = changes.set_index("metric")["before"]
+        yield model, "Generation 0", *(cells.number(first[metric], spec) for metric, spec in FORMATS.items())
+        yield "", "Change", *_differences(changes)
+
+
+def lean_table(study: Path) -> Rows:
+    """Each party mix's final lean, against its human posts' lean and against generation 0's."""
+    leans = read(study, "lean_final").set_index("value")
+    changes = read(study, "findings").query("metric == 'political_lean'")
+    yield "Left", "Human", "Generation 0", "Final", "Final − human", "Final − generation 0"
+    for left_share in LEFT_SHARES:
+        mix = f"congress, {left_share} left"
+        lean = dict(leans[leans["condition"] == mix].iterrows())
+        change = changes[changes["condition"] == mix].iloc[0]
+        starts = cells.number(lean["human"]["mean"], ".1f"), cells.number(change["before"], ".1f")
+        ends = cells.mean(lean["final"], ".1f"), cells.mean(lean["difference"], "+.1f")
+        yield left_share, *starts, *ends, cells.effect(change, ".1f")
+
+
+def lean_group_table(study: Path) -> Rows:
+    """The percentages of neutral, moderate and extreme posts in the even mix."""
+    shares = read(study, "lean_groups").query("condition == @EVEN_MIX")
+    shares[["mean", "low", "high"]] *= 100
+    human = shares[shares["value"] == "human"].set_index("posts").loc[list(BIN_GROUPS)]
+    changes = shares[shares["value"] == "difference"].set_index("posts").loc[list(BIN_GROUPS)]
+    first = 100 * read(study, "lean_bins").query("condition == @EVEN_MIX and generation == 0").set_index("lean")["mean"]
+    yield "Posts, %", *map(str.capitalize, BIN_GROUPS)
+    yield "Human", *(cells.number(share, ".1f") for share in human["mean"])
+    yield "Generation 0", *(cells.number(first[bins].sum(), ".1f") for bins in BIN_GROUPS.values())
+    yield "Final − human", *(cells.mean(row, "+.1f") for _, row in changes.iterrows())
 
 
 def _differences(rows: pd.DataFrame) -> list[str]:
