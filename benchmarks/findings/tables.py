@@ -51,6 +51,7 @@ def markdown_tables(folder: Path) -> Iterator[str]:
     tables += [regression_table(folder / "regression", outcome) for outcome in paper.OUTCOMES]
     tables.append(cure_table(folder / "cures"))
     tables.append(size_table(folder))
+    tables += [lean_table(folder / "lean"), lean_group_table(folder / "lean")]
     return map(cells.markdown, [*tables, *without_report.tables(folder)])
 
 

@@ -28,12 +28,22 @@ def test_the_findings_page_matches_its_kept_tables():
 
 @pytest.mark.parametrize(
     ("study", "corpora"),
-    [("ratios", ["congress", "reddit"]), ("regression", ["congress", "reddit"]), ("cures", ["congress"])],
+    [
+        ("ratios", ["congress", "reddit"]),
+        ("regression", ["congress", "reddit"]),
+        ("cures", ["congress"]),
+        ("lean", ["congress"]),
+    ],
 )
 def test_every_chain_of_a_study_is_kept(study, corpora):
     chains = pd.read_csv(FOLDER / study / "chains.csv")
     planned = len(grid.expand([], f"findings_{study}"))
     assert chains.groupby("dataset").size().to_dict() == dict.fromkeys(corpora, planned)
+
+
+def test_every_chain_of_the_study_of_sizes_is_kept():
+    kept = [pd.read_csv(path) for path in FOLDER.glob("size_*/chains.csv")]
+    assert sum(map(len, kept)) == len(grid.expand([], "findings_sizes"))
 
 
 @pytest.mark.slow
