@@ -1,6 +1,7 @@
 """Lays out the reports' kept tables for docs/findings.md. Every estimate, interval and p-value is the report's."""
 
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -42,6 +43,8 @@ CURES = {
 MODELS = {"size_70m": "pythia-70m", "size_135m": "SmolLM2-135M", "size_360m": "SmolLM2-360M", "large": "SmolLM2-1.7B"}
 LEFT_SHARES = ("0%", "25%", "50%", "75%", "100%")
 EVEN_MIX = "congress, 50% left"
+TELEPHONE_TASKS = ("rephrase", "inspiration", "continue")
+TELEPHONE_FORMATS = {"toxicity": ".3f", "positivity": ".2f", "difficulty": ".1f", "length": ".0f"}
 
 
 def markdown_tables(folder: Path) -> Iterator[str]:
@@ -52,7 +55,9 @@ def markdown_tables(folder: Path) -> Iterator[str]:
     tables.append(cure_table(folder / "cures"))
     tables.append(size_table(folder))
     tables += [lean_table(folder / "lean"), lean_group_table(folder / "lean")]
-    return map(cells.markdown, [*tables, *without_report.tables(folder)])
+    tables += without_report.tables(folder)
+    tables.append(attractor_table(folder / "telephone"))
+    return map(cells.markdown, tables)
 
 
 def ratio_table(study: Path, from_half: Path, corpus: str) -> Rows:
@@ -167,6 +172,22 @@ def lean_group_table(study: Path) -> Rows:
     yield "Human", *(cells.number(share, ".1f") for share in human["mean"])
     yield "Generation 0", *(cells.number(first[bins].sum(), ".1f") for bins in BIN_GROUPS.values())
     yield "Final − human", *(cells.mean(row, "+.1f") for _, row in changes.iterrows())
+
+
+def attractor_table(study: Path) -> Rows:
+    """The attractor of each property under each task, beside the means of the first and last generations."""
+    chains = read(study, "chains")
+    attractors = read(study, "attractors")
+    yield "Property", "Task", "Human", "Last", "Position", "Strength"
+    for (metric, spec), task in product(TELEPHONE_FORMATS.items(), TELEPHONE_TASKS):
+        condition = f"reddit, task {task}"
+        means = chains[chains["condition"] == condition][[f"first.{metric}", f"final.{metric}"]].mean()
+        fit = attractors[(attractors["chains_of"] == condition) & (attractors["metric"] == metric)].iloc[0]
+        position = "none"
+        if pd.notna(fit["position"]):
+            position = cells.interval(fit["position"], fit["position_low"], fit["position_high"], spec)
+        strength = cells.interval(fit["strength"], fit["strength_low"], fit["strength_high"], ".2f")
+        yield metric_name(metric), task, *(cells.number(mean, spec) for mean in means), position, strength
 
 
 def _differences(rows: pd.DataFrame) -> list[str]:

@@ -1,6 +1,5 @@
 """The tables of the studies whose scores are kept in docs/findings/ without a report."""
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 from pathlib import Path
@@ -9,18 +8,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-import analysis
 from analysis.plotting.style import metric_name
-from benchmarks.findings.cells import Rows, interval, number
+from benchmarks.findings.cells import Rows, interval
 from benchmarks.findings.kept import read
 
 CONTINUATION_METRICS = ("perplexity", "lexical_diversity")
-TELEPHONE_FORMATS = {"toxicity": ".3f", "positivity": ".2f", "difficulty": ".1f", "length": ".0f"}
 
 
 def tables(folder: Path) -> Iterator[Rows]:
     yield continuation_table(read(folder, "laptop_drayson"))
-    yield attractor_table(read(folder, "laptop_telephone"))
 
 
 def continuation_table(chains: pd.DataFrame) -> Rows:
@@ -37,20 +33,6 @@ def continuation_table(chains: pd.DataFrame) -> Rows:
     for lower, higher in combinations(sorted(set(chains["ratio"])), 2):
         differences = [by_ratio[higher] - by_ratio[lower] for by_ratio in shifts]
         yield f"{higher:g} − {lower:g}", "", *(_mean(difference.dropna(), "+.2f") for difference in differences)
-
-
-def attractor_table(texts: pd.DataFrame) -> Rows:
-    """The attractor of each property under each task, beside the means of the first and last generations."""
-    yield "Property", "Task", "Human", "Last", "Position", "Strength"
-    for metric, spec in TELEPHONE_FORMATS.items():
-        for task in ("rephrase", "inspiration", "continue"):
-            rows = texts[texts["telephone.task"] == task]
-            means = rows.groupby("generation")[metric].mean()
-            fit = analysis.attractor(rows, metric, baseline=1 if metric == "length" else 0)
-            position = "none" if math.isnan(fit.position) else interval(fit.position, *fit.position_interval, spec)
-            strength = interval(fit.strength, *fit.strength_interval, ".2f")
-            ends = number(means.iloc[0], spec), number(means.iloc[-1], spec)
-            yield metric_name(metric), task, *ends, position, strength
 
 
 def _mean(values: Sequence[float] | pd.Series, spec: str) -> str:
