@@ -175,7 +175,10 @@ def lean_group_table(study: Path) -> Rows:
 
 
 def attractor_table(study: Path) -> Rows:
-    """The attractor of each property under each task, beside the means of the first and last generations."""
+    """The attractor of each property under each task, beside the means of the first and last generations.
+
+    The study scores only one of its last five generations, so a final value is the last generation's.
+    """
     chains = read(study, "chains")
     attractors = read(study, "attractors")
     yield "Property", "Task", "Human", "Last", "Position", "Strength"
