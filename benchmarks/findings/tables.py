@@ -12,7 +12,7 @@ from analysis.report.sections.lean import BIN_GROUPS
 from analysis.statistics.arms import CONTROL
 from analysis.statistics.effects import AIC, MAX_CLUSTERS_NEEDED, POOLED
 from analysis.statistics.paired import DEFAULT_TOLERANCE
-from benchmarks.findings import cells, without_report
+from benchmarks.findings import cells
 from benchmarks.findings.cells import Rows
 from benchmarks.findings.kept import read
 
@@ -43,6 +43,7 @@ CURES = {
 MODELS = {"size_70m": "pythia-70m", "size_135m": "SmolLM2-135M", "size_360m": "SmolLM2-360M", "large": "SmolLM2-1.7B"}
 LEFT_SHARES = ("0%", "25%", "50%", "75%", "100%")
 EVEN_MIX = "congress, 50% left"
+CONTINUATION_FORMATS = {"perplexity": ".0f", "lexical_diversity": ".3f"}
 TELEPHONE_TASKS = ("rephrase", "inspiration", "continue")
 TELEPHONE_FORMATS = {"toxicity": ".3f", "positivity": ".2f", "difficulty": ".1f", "length": ".0f"}
 
@@ -55,7 +56,7 @@ def markdown_tables(folder: Path) -> Iterator[str]:
     tables.append(cure_table(folder / "cures"))
     tables.append(size_table(folder))
     tables += [lean_table(folder / "lean"), lean_group_table(folder / "lean")]
-    tables += without_report.tables(folder)
+    tables.append(continuation_table(folder / "drayson", folder / "drayson_from_half"))
     tables.append(attractor_table(folder / "telephone"))
     return map(cells.markdown, tables)
 
@@ -174,6 +175,24 @@ def lean_group_table(study: Path) -> Rows:
     yield "Final − human", *(cells.mean(row, "+.1f") for _, row in changes.iterrows())
 
 
+def continuation_table(study: Path, from_half: Path) -> Rows:
+    """The shifts of chains that continue human text, and the differences between the ratios' final values."""
+    means = read(study, "final")
+    yield "", *map(metric_name, CONTINUATION_FORMATS)
+    control = means.query("ratio == 0 and value == 'final'").set_index("metric")["mean"]
+    yield "Ratio 0", *(cells.number(control[metric], spec) for metric, spec in CONTINUATION_FORMATS.items())
+    effects = pd.concat([read(study, "ratio_effects"), read(from_half, "ratio_effects")])
+    for _, rows in effects.groupby(["control", "ratio"]):
+        comparison = " − ".join(map(cells.fraction, rows.iloc[0][["ratio", "control"]]))
+        yield comparison, *_differences(rows, CONTINUATION_FORMATS)
+    for ratio in sorted(set(means["ratio"])):
+        shifts = dict(means.query("ratio == @ratio and value == 'shift'").set_index("metric").iterrows())
+        yield (
+            f"Shift at {cells.fraction(ratio)}",
+            *(cells.mean(shifts[metric], ".2f") for metric in CONTINUATION_FORMATS),
+        )
+
+
 def attractor_table(study: Path) -> Rows:
     """The attractor of each property under each task, beside the means of the first and last generations.
 
@@ -193,6 +212,6 @@ def attractor_table(study: Path) -> Rows:
         yield metric_name(metric), task, *(cells.number(mean, spec) for mean in means), position, strength
 
 
-def _differences(rows: pd.DataFrame) -> list[str]:
+def _differences(rows: pd.DataFrame, formats: dict[str, str] = FORMATS) -> list[str]:
     """Return a cell for each metric, from a report's rows for one comparison."""
-    return [cells.effect(rows[rows["metric"] == metric].iloc[0], spec) for metric, spec in FORMATS.items()]
+    return [cells.effect(rows[rows["metric"] == metric].iloc[0], spec) for metric, spec in formats.items()]

@@ -29,15 +29,17 @@ def test_the_findings_page_matches_its_kept_tables():
 @pytest.mark.parametrize(
     ("study", "corpora"),
     [
-        ("ratios", ["congress", "reddit"]),
-        ("regression", ["congress", "reddit"]),
-        ("cures", ["congress"]),
-        ("lean", ["congress"]),
+        ("findings_ratios", ["congress", "reddit"]),
+        ("findings_regression", ["congress", "reddit"]),
+        ("findings_cures", ["congress"]),
+        ("findings_lean", ["congress"]),
+        ("laptop_drayson", ["wikitext2"]),
+        ("laptop_telephone", ["reddit"]),
     ],
 )
 def test_every_chain_of_a_study_is_kept(study, corpora):
-    chains = pd.read_csv(FOLDER / study / "chains.csv")
-    planned = len(grid.expand([], f"findings_{study}"))
+    chains = pd.read_csv(FOLDER / study.partition("_")[2] / "chains.csv")
+    planned = len(grid.expand([], study))
     assert chains.groupby("dataset").size().to_dict() == dict.fromkeys(corpora, planned)
 
 
